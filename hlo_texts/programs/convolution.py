@@ -13,7 +13,7 @@ def residual_block(x: Array, first: Array, second: Array, affine: Array) -> Arra
     return nn.relu(x + conv(y, second) * affine[2] + affine[3])
 
 
-@program("b,h,w,c c,4*c 3,3,1,4*c 4*c,c", b=2, h=28, w=28, c=16)
+@program("b,h,w,c c,4*c 3,3,1,4*c 4*c,c", b=2, h=20, w=20, c=16)
 def inverted_bottleneck(x: Array, expand: Array, depthwise: Array, project: Array) -> Array:
     y = nn.relu6(dense(x, expand))
     return x + dense(nn.relu6(conv(y, depthwise, groups=y.shape[-1])), project)
@@ -26,7 +26,7 @@ def classifier_grad(x: Array, first: Array, second: Array, head: Array, labels: 
     return -jnp.sum(nn.log_softmax(logits) * nn.one_hot(labels, 10))
 
 
-@program("b,4*h,4*w,3 7,7,3,c c", dtype="bf16", b=2, h=20, w=20, c=32)
+@program("b,4*h,4*w,3 7,7,3,c c", dtype="bf16", b=2, h=16, w=16, c=32)
 def pooled_stem_bf16(x: Array, kernel: Array, bias: Array) -> Array:
     y = nn.relu(conv(x, kernel, stride=2) + bias)
     return lax.reduce_window(y, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")

@@ -1,4 +1,4 @@
-"""Building blocks that several families share. Weights are standard normal, and scaled where they are used."""
+"""Building blocks that several families share. Weights are standard normal, and scaled at their use."""
 
 import math
 

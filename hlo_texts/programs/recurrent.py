@@ -56,8 +56,8 @@ def selective_scan(xs: Array, steps: Array, log_decay: Array, into: Array, out: 
     return lax.scan(step, jnp.zeros_like(log_decay), (xs, nn.softplus(steps), into, out))[1] * nn.silu(xs)
 
 
-@program("s,s s,v t,b<v", grad=(0, 1), s=24, v=50, t=40, b=12)
-def hidden_markov_grad(transition: Array, emission: Array, symbols: Array) -> Array:
+@program("s,s s,v t,b<v", s=32, v=50, t=48, b=16)
+def hidden_markov_likelihood(transition: Array, emission: Array, symbols: Array) -> Array:
     def step(belief: Array, evidence: Array) -> tuple[Array, Array]:
         joint = nn.logsumexp(belief[:, :, None] + log_transition, 1) + evidence
         total = nn.logsumexp(joint, 1, keepdims=True)
@@ -65,7 +65,7 @@ def hidden_markov_grad(transition: Array, emission: Array, symbols: Array) -> Ar
 
     log_transition = nn.log_softmax(transition)
     evidence = nn.log_softmax(emission).T[symbols]
-    return -lax.scan(step, nn.log_softmax(evidence[0]), evidence[1:])[1].sum()
+    return lax.scan(step, jnp.full_like(evidence[0], -jnp.log(len(transition))), evidence)[1].sum((0, 2))
 
 
 @program("t,b,s s,s", t=48, b=12, s=32)

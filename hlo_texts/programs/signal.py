@@ -47,7 +47,7 @@ def uneven_periodogram_f64(times: Array, x: Array, frequencies: Array) -> Array:
     return jnp.sum(x * cos, 1) ** 2 / jnp.sum(cos**2, 1) + jnp.sum(x * sin, 1) ** 2 / jnp.sum(sin**2, 1)
 
 
-@program("c,n", c=16, n=8000)
+@program("c,n", c=12, n=6000)
 def dynamic_range_compressor(x: Array) -> Array:
     energy = jnp.cumsum(jnp.pad(x * x, ((0, 0), (128, 0))), 1)
     decibels = 10 * jnp.log10((energy[:, 128:] - energy[:, :-128]) / 128 + 0.1)

@@ -7,7 +7,7 @@ from hlo_texts.programs.layers import Arrays, squared_error
 from hlo_texts.programs.registry import program
 
 
-@program("n,3 n,3 n+", dtype="f64", n=256)
+@program("n,3 n,3 n+", dtype="f64", n=200)
 def gravity_leapfrog_f64(x: Array, v: Array, mass: Array) -> Arrays:
     def step(_: Array, state: Arrays) -> Arrays:
         x, v = state

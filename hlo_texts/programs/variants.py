@@ -20,11 +20,10 @@ def estimate_work(jaxpr: Jaxpr) -> float:
 
 def _equation_work(equation: JaxprEqn) -> float:
     params = equation.params
-    if bodies := list(jaxprs_in_params(params)):
-        if inner := params.get("length", 1) * sum(map(estimate_work, bodies)):
-            # A scatter's or a reduction's body is scalar, so its operands count too.
-            return inner + max(map(math.prod, _shapes(equation)), default=1)
     shapes = _shapes(equation)
+    if inner := sum(map(estimate_work, jaxprs_in_params(params))):
+        # A scatter's or a reduction's body is scalar, so its operands count too.
+        return params.get("length", 1) * inner + max(map(math.prod, shapes), default=1)
     terms = 0
     if equation.primitive.name == "dot_general":
         terms = math.prod(shapes[0][axis] for axis in params["dimension_numbers"][0][0])
