@@ -1,0 +1,1 @@
+"""The leaderboard and the speed benchmarks. Their latest results are in `results/`."""

@@ -1,0 +1,92 @@
+"""Facts about each node that hold whatever is decided."""
+
+import re
+
+from hloenv_gym.fusion import opcodes
+from hloenv_gym.fusion.graph import Graph, Node
+from hloenv_gym.fusion.indexing import fanout
+from hloenv_gym.hlo.ir import CONTROL_FLOW
+
+_ASSUMED_TRIPS = 10.0
+_TRIP_COUNT = re.compile(r'"known_trip_count":\{"n":"(\d+)"')
+
+
+def annotate(graph: Graph) -> None:
+    nodes = graph.nodes
+    for node in nodes:
+        node.fanout = fanout(graph, node)
+        node.reducer = _reducer(graph, node)
+    _link_scopes(graph)
+    _order_levels(graph)
+    _mark_rounding(graph)
+    for node in nodes:
+        kinds = graph.rules.kinds(graph, node)
+        own = graph.xla.kernels.get(node.id)
+        node.kinds = kinds if own is None or own.kind in kinds else (*kinds, own.kind)
+
+
+def work(node: Node) -> float:
+    """How many elements an instruction works through when it runs alone."""
+    if node.opcode in opcodes.REDUCTION or node.opcode in opcodes.CONTRACTION:
+        return next(node.shape.leaves()).elements * node.fanout[0]
+    return node.shape.elements
+
+
+def _reducer(graph: Graph, node: Node) -> str:
+    if node.opcode not in opcodes.REDUCTION or node.shape.is_tuple:
+        return ""
+    body = graph.module.computations[node.op.attrs["to_apply"]]
+    root = body.by_name()[body.root]
+    return root.opcode if sorted(root.operands) == sorted(each.name for each in body.parameters()) else ""
+
+
+def _link_scopes(graph: Graph) -> None:
+    by_name = {scope.name: scope for scope in graph.scopes}
+    for node in graph.nodes:  # callers come first
+        scope = graph.scopes[node.scope]
+        if node.opcode in CONTROL_FLOW:
+            called = node.op.called()
+            trips = 1 / len(called)
+            if node.opcode == "while":
+                known = _TRIP_COUNT.search(node.op.attrs.get("backend_config", ""))
+                trips = float(known[1]) if known else _ASSUMED_TRIPS
+            for name in called:
+                by_name[name].caller, by_name[name].trips = node.id, scope.trips * trips
+        elif node.opcode in opcodes.CONTRACTION:
+            scope.largest = max(scope.largest, node.shape.elements)
+        elif not node.shape.is_tuple or node.opcode in opcodes.REDUCTION:
+            scope.largest = max(scope.largest, work(node))
+
+
+def _order_levels(graph: Graph) -> None:
+    nodes = graph.nodes
+    for node in reversed(nodes):
+        node.level = max((nodes[user].level + 1 for user in node.users), default=0)
+        graph.levels += [[] for _ in range(node.level + 1 - len(graph.levels))]
+        graph.levels[node.level].append(node.id)
+
+
+def _selects(node: Node) -> bool:
+    """Whether the result is some of the operand's own values, to be compared with the rest later."""
+    return (
+        node.reducer in ("maximum", "minimum")
+        or node.opcode in ("sort", "select-and-scatter", "topk")
+        or node.op.attrs.get("custom_call_target") == '"TopK"'
+    )
+
+
+def _mark_rounding(graph: Graph) -> None:
+    """Find each x of `x - max(x)` and `x == max(x)`: two roundings of x can turn those into NaN."""
+    selected: set[int] = set()
+    shared: set[int] = set()
+    for node in reversed(graph.nodes):
+        if node.id in selected and len(node.users) > 1:
+            shared.add(node.id)
+        exact = node.opcode in opcodes.EXACT_ELEMENTWISE or node.opcode in opcodes.MOVEMENT or _selects(node)
+        if node.opcode == "convert":
+            exact = node.shape.bytes >= graph.operand(node).shape.bytes
+        node.rounding_matters = node.id in shared and not exact
+        if _selects(node) or (exact and node.id in selected):
+            floats = [operand for operand in node.operands if graph.nodes[operand].shape.is_float]
+            selected.update(floats)
+            shared.update(floats if node.id in shared else ())

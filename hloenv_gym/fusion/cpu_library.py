@@ -1,0 +1,92 @@
+"""What XLA's CPU library, YNNPACK, can run. It builds a kernel at the first run, and aborts on the rest."""
+
+import re
+
+from hloenv_gym.fusion.graph import Graph, Node
+from hloenv_gym.fusion.indexing import window
+from hloenv_gym.fusion.kernel import Kernel
+from hloenv_gym.hlo.shapes import Shape
+
+ATTRIBUTES = {
+    "kind": "kCustom",
+    "backend_config": '{"outer_dimension_partitions":[],"fusion_config":{"kind":"__ynn_fusion"}}',
+}
+FEWEST_ELEMENTS = 1024  # below this, its start-up cost always outweighs the work
+_MAX_RANK = 5
+_MAX_MEMBERS = 48
+_TYPES = ("f32", "f64")
+_ELEMENTWISE = frozenset(
+    {"abs", "add", "ceil", "divide", "erf", "exponential", "floor", "log", "maximum", "minimum"}
+    | {"multiply", "negate", "rsqrt", "sqrt", "subtract", "tanh"}
+)
+
+
+def supports_shape(shape: Shape) -> bool:
+    return (
+        shape.dtype in _TYPES and len(shape.dims) <= _MAX_RANK and shape.is_row_major and shape.elements > 0
+    )
+
+
+def supports(graph: Graph, node: Node) -> bool:
+    shapes = [node.shape, *(graph.nodes[operand].shape for operand in node.operands)]
+    if not all(supports_shape(shape) and shape.dtype == node.shape.dtype for shape in shapes):
+        return False
+    if node.opcode == "reduce":
+        return node.reducer in ("add", "maximum", "minimum") and node.fanout[0] > 1
+    if node.opcode == "broadcast":
+        kept = node.op.ints("dimensions")
+        return list(kept) == sorted(kept)
+    if node.opcode == "dot":
+        return _supports_dot(graph, node)
+    if node.opcode == "convolution":
+        return _supports_convolution(graph, node)
+    return node.opcode in _ELEMENTWISE or node.opcode == "bitcast"
+
+
+def _supports_dot(graph: Graph, node: Node) -> bool:
+    """Leading batch axes, then a matrix on each side, with the left one not transposed."""
+    left, right = graph.operand(node, 0).shape.dims, graph.operand(node, 1).shape.dims
+    batch = tuple(range(len(left) - 2))
+    return (
+        len(left) == len(right) >= 2
+        and node.op.ints("lhs_batch_dims") == node.op.ints("rhs_batch_dims") == batch
+        and node.op.ints("lhs_contracting_dims") == (len(left) - 1,)
+        and min(*left[-2:], *right[-2:]) > 1
+        and max(*left[-2:], *right[-2:]) >= 8
+    )
+
+
+def _supports_convolution(graph: Graph, node: Node) -> bool:
+    attrs = node.op.attrs
+    if attrs["dim_labels"] != "b01f_01io->b01f" or "batch_group_count" in attrs:
+        return False
+    if "feature_group_count" in attrs or re.search(r"dilate|reversal|-", attrs.get("window", "")):
+        return False
+    image = graph.operand(node).shape.dims
+    fits = all(
+        max(size, out) <= length for size, out, length in zip(window(node), node.shape.dims[1:], image[1:])
+    )
+    return fits and min(image[1:]) > 1 and max(image[3], node.shape.dims[3]) > 16
+
+
+def accepts(graph: Graph, kernel: Kernel, node: Node) -> bool:
+    if len(kernel.members) >= _MAX_MEMBERS or node.opcode == "convolution" or not supports(graph, node):
+        return False
+    if node.shape.elements == 1 and node.opcode != "reduce":
+        return False
+    users = [graph.nodes[user] for user in kernel.members if node.id in graph.nodes[user].operands]
+    if any(user.opcode == "convolution" or not supports(graph, user) for user in users):
+        return False
+    # The library keeps a broadcast value at its small size, which only elementwise users allow for.
+    return node.opcode != "broadcast" or all(_fills_out(graph, kernel, user, node) for user in users)
+
+
+def _fills_out(graph: Graph, kernel: Kernel, user: Node, broadcast: Node) -> bool:
+    """Whether the user's other operand spans every axis that the broadcast adds."""
+    others = [graph.nodes[operand] for operand in user.operands if operand != broadcast.id]
+    if user.opcode not in _ELEMENTWISE or not others:
+        return False
+    if others[0].opcode != "broadcast" or others[0].id not in kernel.members:
+        return True
+    spanned = {*broadcast.op.ints("dimensions"), *others[0].op.ints("dimensions")}
+    return len(spanned) == len(user.shape.dims)

@@ -1,0 +1,84 @@
+"""The graph at the decision point. It never changes; a `FusionState` holds the decisions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from hloenv_gym.fusion.partition import Kind, Partition
+from hloenv_gym.hlo.ir import Instruction, Module
+from hloenv_gym.hlo.shapes import Shape
+
+if TYPE_CHECKING:
+    from hloenv_gym.fusion.rules import Rules
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """One instruction. Ids are topological within a scope: operands have smaller ones."""
+
+    id: int
+    op: Instruction
+    opcode: str
+    shape: Shape
+    scope: int
+    operands: tuple[int, ...]
+    operation: int  # equal for nodes that apply the same operation to their operands
+    users: list[int] = field(default_factory=list)
+    is_output: bool = False
+    level: int = 0  # the longest path to an instruction without users
+    kinds: tuple[Kind, ...] = ()  # the kernels that it can be the root of; the first is the default
+    fanout: tuple[float, ...] = ()  # elements read from each operand for one element of the result
+    rounding_matters: bool = False  # two evaluations of it must agree to the last bit
+    reducer: str = ""  # "add", "maximum" and so on, for a reduction that applies just that
+
+
+@dataclass(slots=True)
+class Scope:
+    """A computation whose instructions run as kernels: the entry, a loop's body, a branch."""
+
+    name: str
+    nodes: range
+    root: int
+    caller: int | None = None
+    trips: float = 1.0  # how often it runs for one run of the module, as far as is known
+    largest: float = 1.0  # the most elements that one of its instructions works through
+
+
+@dataclass(slots=True)
+class XlaFusion:
+    """How XLA wrote one of its own kernels. A plan with the same kernel is written the same way."""
+
+    members: frozenset[int]
+    attrs: dict[str, str] | None  # None for an instruction that XLA left bare
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Graph:
+    rules: Rules
+    module: Module  # XLA's fused module, for its header and the computations that instructions call
+    nodes: list[Node] = field(default_factory=list)
+    scopes: list[Scope] = field(default_factory=list)
+    levels: list[list[int]] = field(default_factory=list)  # the order of decisions
+    xla: Partition = field(default_factory=Partition)
+    xla_fusions: dict[int, XlaFusion] = field(default_factory=dict)  # by the smallest root
+    hash: str = ""
+
+    def __repr__(self) -> str:
+        return f"<Graph of {self.module.name}: {len(self.nodes)} instructions>"
+
+    def __deepcopy__(self, memo: object) -> Graph:
+        return self
+
+    def operand(self, node: Node, position: int = 0) -> Node:
+        return self.nodes[node.operands[position]]
+
+    def enclosing(self, node: Node) -> list[int]:
+        """The loops, conditionals and calls that a node runs in, innermost first."""
+        callers = []
+        while (caller := self.scopes[node.scope].caller) is not None:
+            callers.append(caller)
+            node = self.nodes[caller]
+        return callers

@@ -1,0 +1,95 @@
+"""A kernel under construction. It grows from its root towards its inputs, consumers before producers."""
+
+from __future__ import annotations
+
+import copy
+from typing import NamedTuple
+
+from hloenv_gym.fusion import opcodes
+from hloenv_gym.fusion.graph import Graph, Node
+from hloenv_gym.fusion.indexing import NO_AXIS, operand_axis
+from hloenv_gym.fusion.partition import KernelSpec, Kind
+from hloenv_gym.fusion.splits import first_stage_axis
+
+
+class Read(NamedTuple):
+    """One indexing at which a loop needs a value. Generated code repeats the value for each."""
+
+    count: float  # type: ignore[assignment]
+    hoisted_count: float  # the count once values that the innermost loop does not change are moved out
+    axis: int
+
+
+Reads = dict[int, Read]  # keyed by a hash of the index expression
+SAME_INDEX = 0
+
+
+class Kernel:
+    __slots__ = ("root", "kind", "members", "inputs", "code_size", "reductions", "overwrites", "like_xla")
+
+    def __init__(self, graph: Graph, root: Node, kind: Kind) -> None:
+        self.root = root.id
+        self.kind = kind
+        self.members: dict[int, Reads] = {}
+        self.code_size = 0
+        self.reductions = 0
+        self.overwrites: int | None = None  # the input that it updates in place
+        own = graph.xla.kernels.get(root.id)
+        self.like_xla = own is not None and own.kind is kind  # so far, a part of XLA's kernel
+        walked = root
+        if root.opcode in opcodes.IN_PLACE:
+            walked = graph.operand(root, -1 if root.opcode == "scatter" else 1)
+        shape = next(walked.shape.leaves(), walked.shape)
+        axis = next(root.shape.leaves(), root.shape).minor_axis
+        read = Read(shape.elements, shape.elements, NO_AXIS if axis is None else axis)
+        self.inputs: dict[int, Reads] = {root.id: {SAME_INDEX: read}}
+        self.add(graph, root)
+
+    def takes(self, graph: Graph, node: Node) -> bool:
+        """Whether one of its inputs can be computed inside it instead."""
+        if self.like_xla and node.id in graph.xla.kernels[self.root].members:
+            return True
+        return self.kind is not Kind.NATIVE and graph.rules.accepts(graph, self, node)
+
+    def add(self, graph: Graph, node: Node) -> None:
+        """Compute an input inside. All of its users in this kernel must have been added before."""
+        if node.opcode in opcodes.IN_PLACE and self.is_only_bitcasts(graph):
+            self.overwrites = node.operands[0]
+        reads = self.members[node.id] = self.inputs.pop(node.id)
+        self.like_xla = self.like_xla and node.id in graph.xla.kernels[self.root].members
+        self.code_size += len(reads)
+        if node.opcode in opcodes.REDUCTION or node.opcode == "dot":
+            self.reductions += len(reads)
+        for position, operand in enumerate(node.operands):
+            # The dictionaries are replaced, never changed, so that copies of a kernel can share them.
+            more = self._operand_reads(graph, node, position, reads)
+            self.inputs[operand] = self.inputs[operand] | more if operand in self.inputs else more
+
+    def is_only_bitcasts(self, graph: Graph) -> bool:
+        return all(graph.nodes[member].opcode == "bitcast" for member in self.members)
+
+    def _operand_reads(self, graph: Graph, node: Node, position: int, reads: Reads) -> Reads:
+        shape = graph.operand(node, position).shape
+        if self.kind is Kind.LIBRARY or self.kind is Kind.NATIVE or shape.elements <= 1:
+            return {SAME_INDEX: Read(shape.elements, shape.elements, NO_AXIS)}
+        if node.opcode in opcodes.ELEMENTWISE and shape.dims == node.shape.dims:
+            return reads
+        derived = {}
+        fanout = node.fanout[position]
+        for key, (count, hoisted, axis) in reads.items():
+            if node.id == self.root and self.kind is not Kind.LOOP:
+                inner = first_stage_axis(graph, node, self.kind)
+            else:
+                inner = operand_axis(graph, node, position, axis)
+            if inner == NO_AXIS and axis != NO_AXIS and node.shape.dims:
+                hoisted /= max(node.shape.dims[axis], 1)
+            derived[hash((key, node.operation, position))] = Read(count * fanout, hoisted * fanout, inner)
+        return derived
+
+    def copy(self) -> Kernel:
+        twin = copy.copy(self)
+        twin.members, twin.inputs = dict(self.members), dict(self.inputs)
+        return twin
+
+    def spec(self) -> KernelSpec:
+        return KernelSpec(self.root, self.kind, frozenset(self.members))

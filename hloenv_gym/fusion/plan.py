@@ -1,0 +1,102 @@
+"""A plan: the decisions of one episode, as a small record that can be stored and replayed."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from hloenv_gym.errors import InvalidInput
+from hloenv_gym.fusion.alternatives import Choice, Question, Site
+from hloenv_gym.fusion.graph import Graph
+from hloenv_gym.fusion.state import FusionState
+from hloenv_gym.hlo.hashing import digest
+from hloenv_gym.storage import check_format, read_json, write_atomically
+
+FORMAT = "hloenv-gym plan"
+VERSION = 1
+_TEXT_FIELDS = ("module_hash", "graph_hash", "platform", "jaxlib")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Every alternative that `decisions` does not name is left alone."""
+
+    module_hash: str
+    graph_hash: str  # of the graph at the decision point, which the decisions' node ids refer to
+    platform: str
+    jaxlib: str
+    decisions: tuple[tuple[Site, Choice], ...]
+
+    @classmethod
+    def of(cls, state: FusionState, module_hash: str) -> Plan:
+        graph = state.graph
+        taken = tuple(pair for pair in state.decisions.items() if pair[1] is not Choice.KEEP)
+        return cls(module_hash, graph.hash, graph.rules.platform, graph.rules.jaxlib, taken)
+
+    @property
+    def hash(self) -> str:
+        return digest(json.dumps([self.graph_hash, self._rows()]))
+
+    def replay(self, graph: Graph, module_hash: str) -> FusionState:
+        """The finished episode. Raises InvalidInput unless every decision can be taken as recorded."""
+        rules = graph.rules
+        if self.module_hash != module_hash:
+            raise InvalidInput(f"the plan is for module {self.module_hash}, and this is {module_hash}")
+        if self.platform != rules.platform:
+            raise InvalidInput(f"the plan is for platform {self.platform!r}, not {rules.platform!r}")
+        if self.graph_hash != graph.hash:
+            raise InvalidInput(
+                f"the plan is stale: it was made on jaxlib {self.jaxlib}, and here (jaxlib {rules.jaxlib}) "
+                "XLA prepares the module differently; make the plan again"
+            )
+        wanted = dict(self.decisions)
+        state = FusionState(graph).play(lambda _, alternative: wanted.pop(alternative.site, Choice.KEEP))
+        if wanted:
+            site = next(iter(wanted))
+            raise InvalidInput(
+                f"the plan decides a {site.question} alternative at node {site.node}, not on offer"
+            )
+        return state
+
+    def _rows(self) -> list[list[str | int]]:
+        return [
+            [site.question.value, site.node, site.partner, choice.name.lower()]
+            for site, choice in self.decisions
+        ]
+
+    def to_dict(self) -> dict[str, object]:
+        fields = {name: getattr(self, name) for name in _TEXT_FIELDS}
+        return {"format": FORMAT, "version": VERSION, **fields, "decisions": self._rows()}
+
+    @classmethod
+    def from_dict(cls, data: object, origin: str = "the plan") -> Plan:
+        record = check_format(data, FORMAT, VERSION, origin)
+        for name in _TEXT_FIELDS:
+            if not isinstance(record.get(name), str):
+                raise InvalidInput(f"{origin} is damaged: {name!r} must be a string")
+        if not isinstance(record.get("decisions"), list):
+            raise InvalidInput(f"{origin} is damaged: 'decisions' must be a list")
+        decisions = tuple(_decision(row, origin) for row in record["decisions"])
+        if len(dict(decisions)) != len(decisions):
+            raise InvalidInput(f"{origin} is damaged: it decides one alternative twice")
+        return cls(**{name: record[name] for name in _TEXT_FIELDS}, decisions=decisions)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_atomically(Path(path), json.dumps(self.to_dict()) + "\n")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Plan:
+        return cls.from_dict(read_json(Path(path)), str(path))
+
+    def __repr__(self) -> str:
+        return f"<Plan {self.hash} for module {self.module_hash}: {len(self.decisions)} decisions>"
+
+
+def _decision(row: object, origin: str) -> tuple[Site, Choice]:
+    match row:
+        case [str(question), int(node), int(partner), str(choice)]:
+            if question in tuple(Question) and choice.upper() in Choice.__members__:
+                return Site(Question(question), node, partner), Choice[choice.upper()]
+    raise InvalidInput(f"{origin} is damaged: {str(row)[:60]} is not [question, node, partner, choice]")

@@ -1,0 +1,6 @@
+"""The fusion rules of each platform."""
+
+from hloenv_gym.fusion.cpu_rules import CpuRules
+from hloenv_gym.fusion.rules import Rules
+
+RULES: dict[str, type[Rules]] = {"cpu": CpuRules}

@@ -1,0 +1,196 @@
+"""One episode of decisions."""
+
+from __future__ import annotations
+
+import copy
+from collections import deque
+from collections.abc import Callable, Mapping
+
+from hloenv_gym.errors import InvalidInput
+from hloenv_gym.fusion.alternatives import Alternative, Choice, Question, Site, choice_for, kind_for
+from hloenv_gym.fusion.graph import Graph, Node
+from hloenv_gym.fusion.kernel import Kernel
+from hloenv_gym.fusion.merging import Groups, merge_candidates
+from hloenv_gym.fusion.partition import Kind, Partition
+
+_YES_OR_NO = (Choice.KEEP, Choice.FUSE)
+_NOTHING = (Choice.KEEP,)
+
+
+class FusionState:
+    """Offers alternatives in a fixed order and applies the choices.
+
+    Rounds go from the outputs towards the inputs, so that an instruction's consumers are settled when
+    it is offered. Then come a round that fuses finished kernels, and a round for whole while loops.
+    A site with only one legal choice is settled without being offered.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.kernels: dict[int, Kernel] = {}  # by root; every value that is stored in memory has one
+        self.readers: dict[int, tuple[int, ...]] = {}  # for a value, the kernels that read it from memory
+        self.groups = Groups(len(graph.nodes))
+        self.single_kernel_loops: set[int] = set()
+        self.decisions: dict[Site, Choice] = {}
+        self.alternative: Alternative | None = None  # the one on offer; None once the episode is over
+        self._queue: deque[Site] = deque()
+        self._rounds_started = 0
+        self._unshared: set[int] = set()  # kernels that no fork refers to, which may change in place
+        self._advance()
+
+    @property
+    def progress(self) -> float:
+        return self._rounds_started / (len(self.graph.levels) + 2)
+
+    def fork(self) -> FusionState:
+        """An independent copy. Kernels are shared until one side changes them."""
+        twin = copy.copy(self)
+        for name in ("kernels", "readers", "groups", "single_kernel_loops", "decisions", "_queue"):
+            setattr(twin, name, getattr(self, name).copy())
+        self._unshared, twin._unshared = set(), set()
+        return twin
+
+    def choose(self, choice: int) -> None:
+        """Decide the alternative on offer."""
+        alternative = self.alternative
+        if alternative is None:
+            raise InvalidInput("the episode is over: no alternative is left")
+        if choice not in alternative.choices:
+            legal = ", ".join(f"{each.value} ({each.name})" for each in alternative.choices)
+            raise InvalidInput(f"choice {choice!r} is not on offer here; the legal ones are {legal}")
+        self.decisions[alternative.site] = Choice(choice)
+        self._apply(alternative, Choice(choice))
+        self._advance()
+
+    def play(self, policy: Callable[[FusionState, Alternative], int]) -> FusionState:
+        """Let a policy decide everything that is left."""
+        while self.alternative is not None:
+            self.choose(policy(self, self.alternative))
+        return self
+
+    def round(self) -> list[Alternative]:
+        """All alternatives that can be decided now, in order."""
+        offers = (self._offer(site) for site in self._queue)
+        return [offer for offer in offers if len(offer.choices) > 1]
+
+    def choose_round(self, choices: Mapping[Site, int]) -> int:
+        """Decide the sites of one round. Returns how many choices were replaced by KEEP.
+
+        That happens to a choice that is not legal, or no longer is after those before it.
+        """
+        applied = 0
+        while (alternative := self.alternative) is not None and alternative.site in choices:
+            choice = choices[alternative.site]
+            is_legal = choice in alternative.choices
+            applied += is_legal and choice != Choice.KEEP
+            self.choose(choice if is_legal else Choice.KEEP)
+        return sum(choice != Choice.KEEP for choice in choices.values()) - applied
+
+    def partition(self) -> Partition:
+        specs = {root: kernel.spec() for root, kernel in self.kernels.items()}
+        return Partition(specs, dict(self.groups.of), set(self.single_kernel_loops))
+
+    def _advance(self) -> None:
+        while self._queue or self._start_round():
+            if self._queue:
+                self.alternative = self._offer(self._queue[0])
+                if len(self.alternative.choices) > 1:
+                    return
+                self._apply(self.alternative, Choice.KEEP)
+        self.alternative = None
+
+    def _start_round(self) -> bool:
+        graph, number = self.graph, self._rounds_started
+        if number < len(graph.levels):
+            self._queue.extend(Site(Question.PRODUCER, node) for node in graph.levels[number])
+        elif number == len(graph.levels):
+            self._queue.extend(Site(Question.MERGE, *pair) for pair in merge_candidates(graph, self.kernels))
+        elif number == len(graph.levels) + 1:
+            self._queue.extend(
+                Site(Question.WHILE, node.id) for node in graph.nodes if node.opcode == "while"
+            )
+        else:
+            return False
+        self._rounds_started += 1
+        return True
+
+    def _offer(self, site: Site) -> Alternative:
+        graph = self.graph
+        node = graph.nodes[site.node]
+        if site.question is Question.PRODUCER:
+            readers = () if node.opcode == "constant" else self.readers.get(node.id, ())
+            takers = tuple([root for root in readers if self.kernels[root].takes(graph, node)])
+            fusing = (Choice.FUSE, Choice.SOME)[: len(takers)]
+            return Alternative(site, tuple(sorted([*self._own_choices(node), *fusing])), takers)
+        if site.question is Question.REMAINDER:
+            return Alternative(site, self._own_choices(node) if self._is_needed(node) else _NOTHING)
+        if site.question is Question.WHILE:
+            return Alternative(site, _YES_OR_NO if self._can_be_one_kernel(node) else _NOTHING)
+        if site.question is Question.CONSUMER:
+            is_legal = self.kernels[site.partner].takes(graph, node)
+        else:
+            is_legal = self.groups.can_merge(graph, self.kernels, site.node, site.partner)
+        return Alternative(site, _YES_OR_NO if is_legal else _NOTHING, (site.partner,))
+
+    def _apply(self, alternative: Alternative, choice: Choice) -> None:
+        question, node_id, partner = self._queue.popleft()
+        node = self.graph.nodes[node_id]
+        if choice is Choice.SOME:
+            self._queue.extend(Site(Question.CONSUMER, node_id, root) for root in alternative.consumers)
+            self._queue.append(Site(Question.REMAINDER, node_id))
+        elif choice is not Choice.FUSE:
+            if question is Question.PRODUCER or (question is Question.REMAINDER and self._is_needed(node)):
+                self._start_kernel(node, kind_for(node, choice))
+        elif question is Question.MERGE:
+            self.groups.merge(node_id, partner)
+        elif question is Question.WHILE:
+            self.single_kernel_loops.add(node_id)
+        else:
+            self._fuse(node, alternative.consumers)
+            if question is Question.PRODUCER and self._is_needed(node):
+                self._queue.append(Site(Question.REMAINDER, node_id))
+
+    @staticmethod
+    def _own_choices(node: Node) -> tuple[Choice, ...]:
+        if len(node.kinds) == 1:
+            return _NOTHING
+        return tuple(sorted(choice_for(node, kind) for kind in node.kinds))
+
+    def _is_needed(self, node: Node) -> bool:
+        return node.is_output or bool(self.readers.get(node.id))
+
+    def _start_kernel(self, node: Node, kind: Kind) -> None:
+        kernel = self.kernels[node.id] = Kernel(self.graph, node, kind)
+        self._unshared.add(node.id)
+        for operand in kernel.inputs:
+            self._add_reader(operand, node.id)
+
+    def _fuse(self, node: Node, roots: tuple[int, ...]) -> None:
+        for root in roots:
+            if root not in self._unshared:
+                self.kernels[root] = self.kernels[root].copy()
+                self._unshared.add(root)
+            kernel = self.kernels[root]
+            for operand in set(node.operands).difference(kernel.inputs):
+                self._add_reader(operand, root)
+            kernel.add(self.graph, node)
+        fused = set(roots)
+        self.readers[node.id] = tuple([root for root in self.readers[node.id] if root not in fused])
+
+    def _add_reader(self, value: int, root: int) -> None:
+        self.readers[value] = (*self.readers.get(value, ()), root)
+
+    def _can_be_one_kernel(self, loop: Node) -> bool:
+        graph = self.graph
+        inside = [
+            self.kernels[node]
+            for scope in graph.scopes[loop.scope + 1 :]
+            if loop.id in graph.enclosing(graph.nodes[scope.root])
+            for node in scope.nodes
+            if node in self.kernels
+        ]
+        if any(kernel.root in self.groups.of for kernel in inside):
+            return False
+        if loop.id in graph.xla.single_kernel_loops and all(kernel.like_xla for kernel in inside):
+            return True
+        return graph.rules.can_be_one_kernel(graph, inside)

@@ -1,0 +1,1 @@
+"""HLO text to objects and back, in plain Python."""

@@ -1,0 +1,62 @@
+"""Locks that give a worker a core to itself, among all processes of the host."""
+
+import contextlib
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+# Not TMPDIR, which differs between processes that share the same cores.
+_LOCKS = Path("/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir())
+
+
+@contextlib.contextmanager
+def lock(name: str, *, wait: bool = True) -> Iterator[bool]:
+    """Yields whether the lock is held. The system releases it when its holder dies."""
+    path = _LOCKS / f"hloenv-gym-{name}.lock"
+    try:
+        descriptor = os.open(path, os.O_RDONLY)  # also works on another user's file
+    except FileNotFoundError:
+        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o644)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            is_held = False
+        else:
+            is_held = True
+        yield is_held
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may hold a copy of the descriptor
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def one_core(cores: Sequence[int], preferred: int) -> Iterator[int]:
+    """Any free core, or else the preferred one once it is free."""
+    for core in (preferred, *cores):
+        with lock(f"core-{core}", wait=False) as is_held:
+            if is_held:
+                yield core
+                return
+    with lock(f"core-{preferred}"):
+        yield preferred
+
+
+@contextlib.contextmanager
+def all_cores(cores: Sequence[int]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for core in sorted(cores):  # always in one order, so that two takers cannot deadlock
+            stack.enter_context(lock(f"core-{core}"))
+        yield
+
+
+def pin(pid: int, core: int) -> None:
+    """Move every thread of a process to one core. Where the system cannot, this does nothing."""
+    threads = Path(f"/proc/{pid}/task")
+    if hasattr(os, "sched_setaffinity"):
+        with contextlib.suppress(FileNotFoundError):
+            for thread in os.listdir(threads):
+                with contextlib.suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(thread), {core})

@@ -1,0 +1,18 @@
+"""What the worker sends to its parent, besides measurements."""
+
+from dataclasses import dataclass
+
+from hloenv_gym.errors import WorkerCrash
+
+
+@dataclass(frozen=True)
+class Captured:
+    text: str  # the module as the installed XLA prints it
+    fused: str  # the same after XLA's own fusion
+    single_kernel_bodies: list[str]
+    notes: list[str]
+    jaxlib: str
+
+
+class NotPrepared(WorkerCrash):
+    """The worker does not hold the module: it is new, or has dropped it to save memory."""

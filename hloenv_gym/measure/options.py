@@ -1,0 +1,26 @@
+"""The command-line options of everything that measures."""
+
+import argparse
+
+from hloenv_gym.fusion.platforms import RULES
+from hloenv_gym.measure.pool import Pool
+from hloenv_gym.measure.records import Settings
+
+
+def add_measuring_options(parser: argparse.ArgumentParser) -> None:
+    defaults = Settings()
+    add = parser.add_argument_group("measuring").add_argument
+    add("--seed", type=int, default=0, help="seeds the agent and the generated inputs")
+    add("--platform", choices=list(RULES), default="cpu")
+    add("--threads", choices=["1", "all"], default="1", help="one pinned core, or as an ordinary JAX process")
+    add("--jobs", type=int, default=1, metavar="N", help="workers, each on its own core")
+    add("--timeout", type=float, default=defaults.timeout, metavar="S", help="seconds for one compile or run")
+    add("--memory-gb", type=float, default=defaults.memory_gb, metavar="GB", help="a worker's memory limit")
+
+
+def settings_from(options: argparse.Namespace) -> Settings:
+    return Settings(options.platform, options.threads, options.seed, options.timeout, options.memory_gb)
+
+
+def pool_from(options: argparse.Namespace) -> Pool:
+    return Pool.local(settings_from(options), options.jobs)

@@ -1,0 +1,77 @@
+"""What goes into a measurement, and what comes out."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from hloenv_gym.errors import HloEnvError, InvalidInput
+from hloenv_gym.fusion.platforms import RULES
+
+STATUSES = ("ok", "unverified", "mismatch", "invalid", "unsupported", "timeout", "crashed", "compiled")
+
+
+def _most_of_the_memory() -> float:
+    return 0.75 * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a worker measures."""
+
+    platform: str = "cpu"
+    threads: int | str = 1  # 1: one pinned core. "all": as an ordinary JAX process would run
+    seed: int = 0  # of the generated inputs
+    timeout: float = 120.0  # seconds for each stage of a measurement: a compile, a run, the timing
+    memory_gb: float = field(default_factory=_most_of_the_memory)
+
+    def __post_init__(self) -> None:
+        if self.platform not in RULES:
+            raise InvalidInput(f"platform must be one of {', '.join(RULES)}, not {self.platform!r}")
+        if self.threads not in (1, "1", "all"):
+            raise InvalidInput(f"threads must be 1 or 'all', not {self.threads!r}")
+        if not (self.timeout > 0 and self.memory_gb > 0 and self.seed >= 0):
+            raise InvalidInput("timeout and the memory limit must be positive, and the seed at least 0")
+        object.__setattr__(self, "threads", "all" if self.threads == "all" else 1)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One plan against XLA's. `speedup` is XLA's time over the plan's, with a 95% interval."""
+
+    status: str
+    message: str = ""
+    speedup: float | None = None
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    reference_ns: float | None = None
+    plan_ns: float | None = None
+    pairs: int = 0
+    largest_difference: float | None = None  # between the two sets of outputs, absolute
+    reference_temp_bytes: int | None = None
+    plan_temp_bytes: int | None = None
+    compile_seconds: float = 0.0
+    timing_seconds: float = 0.0
+    machine: str = ""
+
+    @classmethod
+    def failed(cls, error: HloEnvError, machine: str = "") -> Measurement:
+        return cls(error.status, str(error), machine=machine)
+
+    @property
+    def verified_speedup(self) -> float | None:
+        """The speed-up, if the plan has earned it."""
+        return self.speedup if self.status == "ok" else None
+
+    @property
+    def is_clear_win(self) -> bool:
+        return self.status == "ok" and (self.speedup_low or 0) > 1
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def geometric_mean(values: list[float]) -> float:
+    return math.exp(sum(map(math.log, values)) / len(values)) if values else math.nan

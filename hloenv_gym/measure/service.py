@@ -1,0 +1,120 @@
+"""What the worker can be asked to do. Everything here runs in the worker's process."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import jax
+import jaxlib
+import numpy as np
+
+from hloenv_gym.hlo.text import parse_module
+from hloenv_gym.measure.case import Case
+from hloenv_gym.measure.machine import describe_machine
+from hloenv_gym.measure.messages import Captured, NotPrepared
+from hloenv_gym.measure.records import Measurement, Settings
+from hloenv_gym.measure.timing import time_pairs
+from hloenv_gym.xla import profiler
+from hloenv_gym.xla.executable import Executable
+from hloenv_gym.xla.ingest import normalise
+from hloenv_gym.xla.inputs import InputMaker
+from hloenv_gym.xla.platforms import backend_for
+
+_MOST_CASES = 128
+_SHARE_OF_MEMORY_FOR_CASES = 0.08
+
+
+class Service:
+    def __init__(self, settings: Settings, announce: Callable[[str], None]) -> None:
+        jax.config.update("jax_enable_x64", True)  # or 64-bit inputs would be narrowed on their way in
+        if settings.platform == "cpu":
+            jax.config.update("jax_platforms", "cpu")
+        if settings.threads == 1:
+            jax.config.update("jax_cpu_enable_async_dispatch", False)
+        self._settings = settings
+        self._announce = announce
+        self._backend = backend_for(settings.platform)
+        self._cases: dict[str, Case] = {}  # least recently used first
+
+    def describe(self) -> tuple[str, str]:
+        """The machine, and the version of jaxlib."""
+        return describe_machine(), jaxlib.__version__
+
+    def capture(self, name: str, data: bytes, barriers: bool) -> Captured:
+        self._announce("reading the module")
+        text, notes = normalise(name, data)
+        self._announce("running XLA's passes")
+        fused, single_kernel_bodies = self._backend.capture(text, barriers=barriers)
+        return Captured(text, fused, single_kernel_bodies, notes, jaxlib.__version__)
+
+    def prepare(self, key: str, text: str, inputs: Sequence[np.ndarray] | None) -> None:
+        room = _SHARE_OF_MEMORY_FOR_CASES * self._settings.memory_gb * 2**30
+        while len(self._cases) >= _MOST_CASES or sum(case.bytes for case in self._cases.values()) > room:
+            del self._cases[next(iter(self._cases))]
+        self._cases[key] = Case(self._backend, text, inputs, self._settings.seed, self._announce)
+
+    def measure(self, key: str, plan: str, seconds: float) -> Measurement:
+        return self._measure(self._case(key), lambda: self._backend.compile_plan(parse_module(plan)), seconds)
+
+    def measure_flags(self, key: str, flags: Mapping[str, str], seconds: float) -> Measurement:
+        case = self._case(key)
+        return self._measure(case, lambda: self._backend.compile_stock(case.text, flags), seconds)
+
+    def time_kernels(self, text: str, seconds: float) -> dict[str, float]:
+        """The median nanoseconds of each instruction of a fused module, on generated inputs."""
+        module = parse_module(text)
+        self._announce("compiling kernels")
+        executable = self._backend.compile_plan(module)
+        self._announce("timing kernels")
+        arguments = executable.put(InputMaker(module).quick(self._settings.seed))
+        runs = int(seconds * 1e9 / executable.time_ns(arguments))
+        durations = profiler.kernel_durations(profiler.record(executable, arguments, max(1, min(runs, 7))))
+        return {name: statistics.median(values) for name, values in durations.items()}
+
+    def _case(self, key: str) -> Case:
+        if key not in self._cases:
+            raise NotPrepared(key)
+        self._cases[key] = self._cases.pop(key)
+        return self._cases[key]
+
+    def _measure(self, case: Case, compile_plan: Callable[[], Executable], seconds: float) -> Measurement:
+        self._announce("compiling the plan")
+        started = time.perf_counter()
+        plan = compile_plan()
+        compile_seconds = time.perf_counter() - started
+        self._announce(f"running the plan{case.loop_warning}")
+        verdict = case.checker.check(plan.run(case.arguments))
+        result = Measurement(
+            verdict.status,
+            verdict.message,
+            largest_difference=verdict.largest_difference,
+            reference_temp_bytes=case.reference.memory()["temp"],
+            plan_temp_bytes=plan.memory()["temp"],
+            compile_seconds=compile_seconds,
+            machine=self.describe()[0],
+        )
+        if verdict.status == "mismatch":
+            return result
+        self._announce("timing the plan")
+        started = time.perf_counter()
+        timing = time_pairs(self._timer(case.reference, case), self._timer(plan, case), seconds)
+        return replace(
+            result,
+            speedup=timing.speedup,
+            speedup_low=timing.low,
+            speedup_high=timing.high,
+            reference_ns=timing.reference_ns,
+            plan_ns=timing.plan_ns,
+            pairs=timing.pairs,
+            timing_seconds=time.perf_counter() - started,
+        )
+
+    def _timer(self, executable: Executable, case: Case) -> Callable[[int], float]:
+        def timer(repeats: int) -> float:
+            nanoseconds = executable.time_ns(case.arguments, repeats)
+            if nanoseconds > 1e9:  # a long run that ended is progress, and restarts the time limit
+                self._announce("timing the plan")
+            return nanoseconds
+
+        return timer

@@ -1,0 +1,210 @@
+"""The parent's handle on a measuring process: it starts, limits, ends and replaces it."""
+
+import contextlib
+import os
+import queue
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, Protocol
+
+from hloenv_gym.errors import HloEnvError, WorkerCrash, WorkerTimeout
+from hloenv_gym.measure import cores
+from hloenv_gym.measure.machine import usable_cores
+from hloenv_gym.measure.records import Settings
+
+# With memory kept instead of handed back to the system, page faults stay out of the timings.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
+}
+_START_SECONDS = 120.0
+_POLL_SECONDS = 0.1
+_CALLS_BEFORE_RENEWAL = 1000  # XLA keeps a little memory from every compile
+
+
+class Worker(Protocol):
+    """Runs the methods of `service.Service` somewhere else, one at a time."""
+
+    def call(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
+        """Raises what the method raised, or WorkerTimeout, or WorkerCrash. The next call works again."""
+
+    def close(self) -> None: ...
+
+
+class LocalWorker:
+    """A child process, started at the first call. While it works it has a core, or all, to itself."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._cores = usable_cores()
+        self._core = self._cores[-1 - os.getpid() % len(self._cores)]
+        self._child: _Child | None = None
+        self._turn = threading.Lock()
+
+    @property
+    def pid(self) -> int | None:
+        return self._child.process.pid if self._child else None
+
+    def call(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
+        with self._turn, self._exclusive() as core:
+            child = self._ready_child(core)
+            try:
+                outcome, value = child.request((method, arguments), timeout or self._settings.timeout)
+            except BaseException:  # Ctrl-C too: the child is in the middle of something
+                self.close()
+                raise
+        if outcome == "error":
+            raise value
+        return value
+
+    def close(self) -> None:
+        if self._child is not None:
+            self._child.end()
+            self._child = None
+
+    @contextlib.contextmanager
+    def _exclusive(self) -> Iterator[int | None]:
+        if self._settings.threads == "all":
+            with cores.all_cores(self._cores):
+                yield None
+        else:
+            with cores.one_core(self._cores, self._core) as core:
+                yield core
+
+    def _ready_child(self, core: int | None) -> "_Child":
+        if self._child is not None and not self._child.is_usable():
+            self.close()
+        if self._child is None:
+            self._child = _Child(self._settings, core)
+        elif core is not None and core != self._core:
+            cores.pin(self._child.process.pid, core)
+        self._core = self._core if core is None else core
+        return self._child
+
+
+class _Child:
+    def __init__(self, settings: Settings, core: int | None) -> None:
+        self._memory_limit = settings.memory_gb * 2**30
+        self._owner = os.getpid()
+        self._calls = 0
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
+        ours, theirs = socket.socketpair()
+        self._connection = Connection(ours.detach())
+        with theirs:
+            self.process = _spawn(settings, core, theirs.fileno(), self._log.fileno())
+        self.end = weakref.finalize(self, _end, self.process, self._owner, self._connection, self._log)
+        try:
+            outcome, value = self.request(settings, _START_SECONDS)
+        except BaseException:
+            self.end()
+            raise
+        if outcome == "error":
+            self.end()
+            raise value
+
+    def is_usable(self) -> bool:
+        if self._owner != os.getpid():  # after a fork it is the parent's
+            return False
+        return self.process.returncode is None and self._calls < _CALLS_BEFORE_RENEWAL
+
+    def request(self, message: object, seconds: float) -> tuple[str, Any]:
+        """Each stage that the child announces gets `seconds` afresh."""
+        self._calls += 1
+        stage, deadline = "starting", time.monotonic() + seconds
+        try:
+            self._connection.send(message)
+            while True:
+                if self._connection.poll(_POLL_SECONDS):
+                    outcome, value = self._connection.recv()
+                    if outcome != "stage":
+                        return outcome, value
+                    stage, deadline = value, time.monotonic() + seconds
+                elif time.monotonic() > deadline:
+                    raise WorkerTimeout(f"stopped after {seconds:g} s while {stage}")
+                elif resident_bytes(self.process.pid) > self._memory_limit:
+                    limit = self._memory_limit / 2**30
+                    raise WorkerCrash(f"out of memory: passed the limit of {limit:.3g} GB while {stage}")
+        except (EOFError, ConnectionError) as error:
+            raise self._crash(stage) from error
+
+    def _crash(self, stage: str) -> HloEnvError:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(10)
+        code = self.process.returncode or 0
+        cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
+        self._log.seek(max(os.fstat(self._log.fileno()).st_size - 8000, 0))
+        lines = [line for line in self._log.read().decode(errors="replace").splitlines() if line.strip()]
+        telling = [line for line in lines if line[0] == "F" and line[1:5].isdigit()] or lines[-1:]
+        return WorkerCrash(
+            f"the worker died ({cause}) while {stage}" + "".join(f": {t[:400]}" for t in telling[-1:])
+        )
+
+
+def _spawn(settings: Settings, core: int | None, channel: int, log: int) -> subprocess.Popen[bytes]:
+    """Not multiprocessing: vector environments run in daemons, which may have no such children."""
+    package_parent = str(Path(__file__).parents[2])
+    environment = {
+        **os.environ,
+        **(_KEEP_FREED_MEMORY if settings.threads == 1 else {}),
+        "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), package_parent])),
+        "OPENBLAS_NUM_THREADS": os.environ.get("OPENBLAS_NUM_THREADS", "") if core is None else "1",
+    }
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "hloenv_gym.measure.child",
+        str(channel),
+        str(os.getpid()),
+        str(core),
+    ]
+    started: queue.Queue[subprocess.Popen[bytes] | OSError] = queue.Queue()
+
+    def keep() -> None:
+        # Linux ends the child when the thread that started it ends, so that thread has to stay.
+        try:
+            process = subprocess.Popen(
+                command,
+                env=environment,
+                pass_fds=[channel],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        except OSError as error:
+            started.put(error)
+        else:
+            started.put(process)
+            process.wait()
+
+    threading.Thread(target=keep, daemon=True).start()
+    if isinstance(result := started.get(), OSError):
+        raise WorkerCrash(f"cannot start a worker: {result}")
+    return result
+
+
+def _end(process: subprocess.Popen[bytes], owner: int, *files: Any) -> None:
+    if owner == os.getpid():
+        process.kill()
+        process.wait()
+    for file in files:
+        file.close()
+
+
+def resident_bytes(pid: int) -> int:
+    """0 where the system does not tell."""
+    try:
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except (FileNotFoundError, ProcessLookupError):
+        return 0

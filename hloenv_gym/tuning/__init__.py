@@ -1,0 +1,1 @@
+"""Choosing plans: the agents interface, search, and applying a plan to a function."""

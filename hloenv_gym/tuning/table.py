@@ -1,0 +1,79 @@
+"""The table that agents print."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from hloenv_gym.measure.records import geometric_mean
+from hloenv_gym.tuning.task import Result
+
+_WIDEST_NAME = 48
+
+
+def short_names(paths: Sequence[str]) -> dict[str, str]:
+    """Each path without the folders that all share, and without its suffix where that leaves it unique."""
+    absolute = {path: os.path.abspath(path) for path in paths}
+    shared = os.path.commonpath([os.path.dirname(each) for each in absolute.values()] or ["."])
+    names = {path: os.path.relpath(each, shared) for path, each in absolute.items()}
+    stems = Counter(os.path.splitext(name)[0] for name in names.values())
+    return {
+        path: stem if stems[stem := os.path.splitext(name)[0]] == 1 else name for path, name in names.items()
+    }
+
+
+def printable(text: str) -> str:
+    """A file's name or XLA's message must not move the cursor or break a row."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def duration(nanoseconds: float | None) -> str:
+    if nanoseconds is None:
+        return "-"
+    for unit, size in (("s", 1e9), ("ms", 1e6)):
+        if nanoseconds >= size:
+            return f"{nanoseconds / size:.2f} {unit}"
+    return f"{nanoseconds / 1e3:.1f} us"
+
+
+class Table:
+    def __init__(self, names: Mapping[str, str]) -> None:
+        self._names = {path: printable(name) for path, name in names.items()}
+        self._width = min(max(map(len, ["module", *self._names.values()])), _WIDEST_NAME)
+        self._speedups: dict[str, list[float]] = defaultdict(list)  # by machine
+        self._statuses: Counter[str] = Counter()
+
+    def header(self) -> str:
+        return self._line(
+            "module", "instr.", "decisions", "XLA", "plan", "speed-up", "95% interval", "status"
+        )
+
+    def row(self, result: Result) -> str:
+        measured, problem = result.measurement, result.problem
+        self._statuses[measured.status] += 1
+        if measured.verified_speedup:
+            self._speedups[measured.machine].append(measured.verified_speedup)
+        line = self._line(
+            self._names[result.module],
+            str(len(problem.graph.nodes)) if problem else "-",
+            str(result.decisions) if result.plan else "-",
+            duration(measured.reference_ns),
+            duration(measured.plan_ns),
+            f"{measured.speedup:.3f}x" if measured.speedup else "-",
+            f"{measured.speedup_low:.3f}-{measured.speedup_high:.3f}" if measured.speedup else "-",
+            measured.status,
+        )
+        remarks = [*(problem.notes if problem else ()), measured.message]
+        return line + "".join(f"\n    {printable(remark)}" for remark in remarks if remark)
+
+    def footer(self) -> str:
+        lines = [
+            f"geometric mean speed-up: {geometric_mean(speedups):.3f}x over {len(speedups)} verified, on {machine}"
+            for machine, speedups in self._speedups.items()
+        ]
+        return "\n".join(
+            ["", *lines, ", ".join(f"{count} {status}" for status, count in self._statuses.items())]
+        )
+
+    def _line(self, name: str, *cells: str) -> str:
+        padded = [cell.rjust(width) for cell, width in zip(cells, (6, 9, 9, 9, 8, 13, 0))]
+        return "  ".join([name.ljust(self._width), *padded])

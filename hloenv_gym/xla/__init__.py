@@ -1,0 +1,1 @@
+"""Everything that touches jaxlib. Importing a module of this package starts JAX."""

@@ -1,0 +1,62 @@
+"""A compiled module, ready to run."""
+
+import functools
+import re
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from hloenv_gym.hlo.ir import Module
+from hloenv_gym.hlo.text import parse_module
+from hloenv_gym.xla.convert import print_xla_module
+
+
+class Executable:
+    def __init__(self, loaded: Any) -> None:
+        self.loaded = loaded
+
+    @functools.cached_property
+    def module(self) -> Module:
+        """The module as it was compiled, read back from the executable."""
+        return parse_module(print_xla_module(self.loaded.hlo_modules()[0]))
+
+    @functools.cached_property
+    def _donated(self) -> frozenset[int]:
+        aliasing = self.module.attrs.get("input_output_alias", "") + self.module.attrs.get("buffer_donor", "")
+        return frozenset(map(int, re.findall(r"\((\d+),", aliasing)))
+
+    def memory(self) -> dict[str, int]:
+        """Bytes of arguments, outputs and temporary buffers."""
+        stats = self.loaded.get_compiled_memory_stats()
+        return {kind: getattr(stats, f"{kind}_size_in_bytes") for kind in ("argument", "output", "temp")}
+
+    def put(self, arrays: Sequence[np.ndarray]) -> list[Any]:
+        device = self.loaded.local_devices()[0]
+        return jax.block_until_ready([jax.device_put(array, device) for array in arrays])
+
+    def run(self, arguments: Sequence[Any]) -> list[np.ndarray]:
+        return [np.asarray(output) for output in self.loaded.execute(self._spendable(arguments))]
+
+    def time_ns(self, arguments: Sequence[Any], repeats: int = 1) -> float:
+        """The mean time of `repeats` runs, each waited for."""
+        execute, total = self.loaded.execute, 0
+        for _ in range(repeats):
+            spendable = self._spendable(arguments)
+            start = time.perf_counter_ns()
+            outputs = execute(spendable)
+            if outputs:
+                outputs[0].block_until_ready()  # the outputs of one run become ready together
+            total += time.perf_counter_ns() - start
+            del outputs
+        return total / repeats
+
+    def _spendable(self, arguments: Sequence[Any]) -> Sequence[Any]:
+        """A run uses up its donated arguments, so it gets copies of those."""
+        if not self._donated:
+            return arguments
+        return jax.block_until_ready(
+            [each.copy() if number in self._donated else each for number, each in enumerate(arguments)]
+        )

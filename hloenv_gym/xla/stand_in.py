@@ -1,0 +1,165 @@
+"""Get a fused module through StableHLO unharmed.
+
+XLA compiles a tagged copy of the plan, the stand-in, and adds copies, control edges and thread
+partitions to it. StableHLO has by then lost layouts and configs, so at the hook each tagged instruction
+is put back as the plan has it, and layouts are carried on through whatever XLA added.
+"""
+
+import re
+from dataclasses import replace
+
+from hloenv_gym.errors import RouteError
+from hloenv_gym.hlo.ir import (
+    CONTROL_FLOW,
+    NAME,
+    ONE_KERNEL_MARK,
+    Computation,
+    Instruction,
+    Module,
+    rename_called,
+)
+from hloenv_gym.hlo.shapes import Shape, tuple_shape
+
+_TAG = re.compile(r'hloenv_tag="(\d+)"')
+_PARTITIONS = re.compile(r'"outer_dimension_partitions":\[[^\]]+\]')
+_TRIP_COUNT = re.compile(r'"known_trip_count":\{[^}]*\}')
+_UNTAGGED = ("parameter", "tuple", "get-tuple-element", "opt-barrier", "after-all")
+_ADDED = "_"  # ends the name of whatever comes from the stand-in, so that it cannot clash with the plan's
+
+
+class StandIn:
+    def __init__(self, plan: Module) -> None:
+        self._plan = plan
+        self._originals: list[tuple[Instruction, list[Instruction]]] = []
+        self.module = replace(plan, computations=dict(plan.computations), tables="")
+        for computation in plan.scheduled():
+            named = computation.by_name()
+            tagged = [self._tagged(instruction, named) for instruction in computation.instructions]
+            self.module.computations[computation.name] = replace(computation, instructions=tagged)
+
+    def _tagged(self, instruction: Instruction, named: dict[str, Instruction]) -> Instruction:
+        if instruction.opcode in _UNTAGGED:
+            return instruction
+        tag = f'{{hloenv_tag="{len(self._originals)}"}}'
+        self._originals.append((instruction, [named[name] for name in instruction.operands]))
+        return replace(instruction, attrs={**instruction.attrs, "frontend_attributes": tag})
+
+    def restore(self, compiled: Module) -> Module:
+        """The plan, with all that XLA added to the stand-in."""
+        result = replace(compiled, computations=dict(self._plan.computations), tables="")
+        result.entry_name = self._restore(compiled, compiled.entry_name, None, result, in_one_kernel=False)
+        return result
+
+    def _restore(
+        self,
+        compiled: Module,
+        name: str,
+        arguments: list[Shape] | None,
+        result: Module,
+        *,
+        in_one_kernel: bool,
+    ) -> str:
+        """Add a computation to `result`, and return its name there."""
+        source = compiled.computations[name]
+        done: dict[str, Instruction] = {}
+        taken: set[str] = set()
+        for instruction in source.instructions:
+            operands = [done[operand] for operand in instruction.operands]
+            original = self._original(instruction, operands)
+            restored = Instruction(
+                original.name if original and original.name not in taken else instruction.name + _ADDED,
+                original.shape if original else _carried_shape(instruction, operands, arguments),
+                instruction.opcode,
+                [operand.name for operand in operands],
+                dict((original or instruction).attrs),
+                (original or instruction).literal,
+            )
+            if instruction.opcode in CONTROL_FLOW:
+                self._restore_control_flow(compiled, instruction, restored, operands, result, in_one_kernel)
+            elif not in_one_kernel:
+                _copy_partitions(instruction, restored)
+            if in_one_kernel and not original:
+                restored.attrs.pop("backend_config", None)
+            if edges := instruction.attrs.get("control-predecessors"):
+                restored.attrs["control-predecessors"] = NAME.sub(lambda match: done[match[0]].name, edges)
+            done[instruction.name] = restored
+            taken.add(restored.name)
+        name += _ADDED
+        result.computations[name] = Computation(name, list(done.values()), done[source.root].name)
+        return name
+
+    def _original(self, instruction: Instruction, operands: list[Instruction]) -> Instruction | None:
+        tag = _TAG.search(instruction.attrs.get("frontend_attributes", ""))
+        if tag is None:
+            return None
+        original, expected = self._originals[int(tag[1])]
+        if original.opcode != instruction.opcode:  # a tag spreads to the tuples and copies around its owner
+            return None
+        if original.opcode == "copy" and operands[0].shape != expected[0].shape:
+            return None
+        if original.opcode not in CONTROL_FLOW and [o.shape for o in operands] != [o.shape for o in expected]:
+            raise RouteError(
+                f"the operands of {original.name} changed their shapes on the way through StableHLO"
+            )
+        return original
+
+    def _restore_control_flow(
+        self,
+        compiled: Module,
+        stand_in: Instruction,
+        restored: Instruction,
+        operands: list[Instruction],
+        result: Module,
+        in_one_kernel: bool,
+    ) -> None:
+        """StableHLO reorders and drops what a loop or branch carries, so the stand-in's structure stays."""
+        planned = restored.attrs
+        is_one_kernel = planned.get("frontend_attributes") == ONE_KERNEL_MARK
+        shapes = [operand.shape for operand in operands]
+        names = {}
+        for position, callee in enumerate(stand_in.called()):
+            arguments = [shapes[position + 1]] if stand_in.opcode == "conditional" else shapes
+            inside = in_one_kernel or is_one_kernel
+            names[callee] = self._restore(compiled, callee, arguments, result, in_one_kernel=inside)
+        restored.attrs = rename_called(stand_in.attrs, names.__getitem__)
+        restored.attrs.pop("frontend_attributes", None)
+        last = result.computations[names[stand_in.called()[-1]]]
+        restored.shape = last.by_name()[last.root].shape
+        if stand_in.opcode == "while" and (trips := _TRIP_COUNT.search(planned.get("backend_config", ""))):
+            restored.attrs["backend_config"] = f"{{{trips[0]}}}"
+        if is_one_kernel:
+            _wrap_in_one_kernel(restored, result)
+
+
+def _carried_shape(
+    instruction: Instruction, operands: list[Instruction], arguments: list[Shape] | None
+) -> Shape:
+    match instruction.opcode:
+        case "parameter":
+            return arguments[int(instruction.literal or 0)] if arguments else instruction.shape
+        case "tuple":
+            return tuple_shape(operand.shape for operand in operands)
+        case "get-tuple-element":
+            return operands[0].shape.parts[int(instruction.attrs["index"])]
+        case "copy" | "opt-barrier" | "add-dependency":
+            return operands[0].shape
+        case "constant" | "after-all":
+            return instruction.shape
+    raise RouteError(f"XLA added {instruction.name} ({instruction.opcode}), which is not in the plan")
+
+
+def _copy_partitions(stand_in: Instruction, restored: Instruction) -> None:
+    partitions = _PARTITIONS.search(stand_in.attrs.get("backend_config", ""))
+    if partitions and "backend_config" not in restored.attrs:
+        restored.attrs["backend_config"] = f"{{{partitions[0]}}}"
+
+
+def _wrap_in_one_kernel(loop: Instruction, module: Module) -> None:
+    """Turn a while loop into the marked call that XLA compiles as a single kernel."""
+    name = f"{loop.name}_kernel"
+    state = Instruction(f"{name}_state", loop.shape, "parameter", literal="0")
+    inner = Instruction(f"{name}_loop", loop.shape, "while", [state.name], loop.attrs)
+    inner.attrs.pop("control-predecessors", None)
+    module.computations[name] = Computation(name, [state, inner], inner.name)
+    loop.opcode = "call"
+    loop.attrs = {"to_apply": name, "frontend_attributes": '{xla_cpu_small_call="true"}'}
