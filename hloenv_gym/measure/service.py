@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jaxlib
@@ -71,6 +72,16 @@ class Service:
         runs = int(seconds * 1e9 / executable.time_ns(arguments))
         durations = profiler.kernel_durations(profiler.record(executable, arguments, max(1, min(runs, 7))))
         return {name: statistics.median(values) for name, values in durations.items()}
+
+    def profile(self, key: str, *arguments: Any) -> Any:
+        from hloenv_gym.measure.profiling import profile_in_worker
+
+        return profile_in_worker(self._backend, self._case(key), self._announce, *arguments)
+
+    def evaluate(self, *arguments: Any) -> Any:
+        from hloenv_gym.measure.evaluation import evaluate_in_worker
+
+        return evaluate_in_worker(self._backend, self._settings, self._announce, *arguments)
 
     def _case(self, key: str) -> Case:
         if key not in self._cases:

@@ -67,8 +67,8 @@ class Table:
 
     def footer(self) -> str:
         lines = [
-            f"geometric mean speed-up: {geometric_mean(speedups):.3f}x over {len(speedups)} verified, on {machine}"
-            for machine, speedups in self._speedups.items()
+            f"geometric mean speed-up: {geometric_mean(found):.3f}x over {len(found)} verified, on {machine}"
+            for machine, found in self._speedups.items()
         ]
         return "\n".join(
             ["", *lines, ", ".join(f"{count} {status}" for status, count in self._statuses.items())]

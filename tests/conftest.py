@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import pytest
+
+from hloenv_gym.measure.measurer import Measurer
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HLOENV_GYM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def measurer():
+    """One worker for all tests, since starting one takes seconds."""
+    with Measurer() as shared_measurer:
+        yield shared_measurer
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of evaluation modules and other projects' files, which is not part of the repository."""
+    if not (SHARED / "modules").is_dir():
+        pytest.skip("../shared is not here")
+    return SHARED
