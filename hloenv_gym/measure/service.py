@@ -10,6 +10,7 @@ import jax
 import jaxlib
 import numpy as np
 
+from hloenv_gym.hlo.hashing import kernel_census
 from hloenv_gym.hlo.text import parse_module
 from hloenv_gym.measure.case import Case
 from hloenv_gym.measure.machine import describe_machine
@@ -61,6 +62,16 @@ class Service:
     def measure_flags(self, key: str, flags: Mapping[str, str], seconds: float) -> Measurement:
         case = self._case(key)
         return self._measure(case, lambda: self._backend.compile_stock(case.text, flags), seconds)
+
+    def differences_from_xla(self, key: str, plan: str) -> list[str]:
+        """Empty when a plan compiles to XLA's own kernels and copies, and gives XLA's output bits."""
+        case = self._case(key)
+        self._announce("compiling the plan")
+        executables = self._backend.compile_plan(parse_module(plan)), case.reference
+        ours, theirs = (kernel_census(each.module, buffer_copies=True) for each in executables)
+        found, expected = ([output.tobytes() for output in each.run(case.arguments)] for each in executables)
+        differences = [f"extra {kind}" for kind in ours - theirs] + [f"no {kind}" for kind in theirs - ours]
+        return differences + ["other output bits"] * (found != expected)
 
     def time_kernels(self, text: str, seconds: float) -> dict[str, float]:
         """The median nanoseconds of each instruction of a fused module, on generated inputs."""

@@ -1,5 +1,7 @@
 """What an agent is given, and how its answer is judged."""
 
+import importlib.util
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -58,6 +60,24 @@ class Task:
 
 
 Agent = Callable[[Task], Plan]
+
+
+def load_agent(name: str) -> Agent:
+    """A built-in agent by its name, or any by its import path: `package.module` or `module:function`."""
+    module_name, _, function = name.partition(":")
+    if not all(part.isidentifier() for part in module_name.split(".")):
+        raise InvalidInput(f"{name!r} is not an agent's name or an import path such as my_module:agent")
+    if not function and "." not in name and importlib.util.find_spec(f"agents.{name}"):
+        module_name = f"agents.{name}"
+    if "" not in sys.path:  # an installed command does not look in the current folder by itself
+        sys.path.append("")
+    try:
+        agent = getattr(importlib.import_module(module_name), function or "agent")
+    except (ImportError, AttributeError) as error:
+        raise InvalidInput(f"cannot load the agent {name!r}: {error}") from error
+    if not callable(agent):
+        raise InvalidInput(f"the agent {name!r} is not a function")
+    return agent
 
 
 @dataclass
