@@ -1,0 +1,66 @@
+"""Which line of the user's program an instruction came from."""
+
+import codecs
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from hloenv_gym.hlo.ir import Instruction, Module
+
+_FIELD = re.compile(r'(\w+)=("(?:[^"\\]|\\.)*"|-?\d+)')
+_ROW = re.compile(r"\s*(\d+) (.*)")
+
+
+class Location(NamedTuple):
+    path: str
+    line: int
+
+    def __str__(self) -> str:
+        file_name = re.split(r"[/\\]", self.path)[-1]
+        return f"{file_name}:{self.line}"
+
+
+def source_locations(module: Module) -> Callable[[Instruction], str | None]:
+    """A function that gives "file.py:12", or None where the module does not say."""
+    locate = locator(module)
+    return lambda instruction: str(found) if (found := locate(instruction)) else None
+
+
+def locator(module: Module) -> Callable[[Instruction], Location | None]:
+    """The same with whole paths. A location is the innermost frame of the instruction's stack."""
+    frames = _frames(module.tables)
+
+    def locate(instruction: Instruction) -> Location | None:
+        fields = _fields(instruction.attrs.get("metadata", ""))
+        framed = frames.get(fields.get("stack_frame_id", ""))
+        return framed or _location(fields.get("source_file"), fields.get("source_line"))
+
+    return locate
+
+
+def _frames(tables: str) -> dict[str, Location | None]:
+    rows: dict[str, dict[str, str]] = {"FileNames": {}, "FileLocations": {}, "StackFrames": {}}
+    table: dict[str, str] = {}
+    for line in tables.split("\n"):
+        if match := _ROW.match(line):
+            table[match[1]] = match[2]
+        elif line.strip():
+            table = rows.setdefault(line.strip(), {})
+    frames = {}
+    for number, frame in rows["StackFrames"].items():
+        place = _fields(rows["FileLocations"].get(_fields(frame).get("file_location_id", ""), ""))
+        frames[number] = _location(rows["FileNames"].get(place.get("file_name_id", "")), place.get("line"))
+    return frames
+
+
+def _fields(text: str) -> dict[str, str]:
+    return dict(_FIELD.findall(text))
+
+
+def _location(quoted_path: str | None, line: str | None) -> Location | None:
+    if not quoted_path or quoted_path == '""' or not line or not line.isdigit():
+        return None
+    # XLA escapes a path's UTF-8 bytes as C does.
+    escaped = quoted_path.strip()[1:-1].encode()
+    path = codecs.decode(escaped, "unicode_escape").encode("latin-1", "replace").decode(errors="replace")
+    return Location(path, int(line))
