@@ -1,4 +1,4 @@
-"""Find out which integer parameters are used as indices, and how large those may be."""
+"""Find out which integers are used as indices, and how large those may be."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,17 +11,17 @@ _Place = tuple[str, str, tuple[int, ...]]
 
 def index_ranges(module: Module) -> dict[int, int]:
     """For each entry parameter that reaches an index, the smallest number of positions it indexes."""
-    flow = _Flow(module)
+    flow = IndexFlow(module)
     ranges = {}
     for number, parameter in enumerate(module.entry.parameters()):
-        if parameter.shape.dtype[0] in "su":
-            limits = [limit for limit in flow.limits((module.entry_name, parameter.name, ())) if limit > 1]
-            if limits:
-                ranges[number] = min(limits)
+        if (positions := flow.positions(module.entry_name, parameter.name)) is not None:
+            ranges[number] = positions
     return ranges
 
 
-class _Flow:
+class IndexFlow:
+    """Follows integers through arithmetic, tuples, calls and loops to where they index something."""
+
     def __init__(self, module: Module) -> None:
         self._module = module
         self._named = {name: each.by_name() for name, each in module.computations.items()}
@@ -35,7 +35,13 @@ class _Flow:
                     for callee in user.called():
                         self._callers[callee].append((name, user))
 
-    def limits(self, start: _Place) -> Iterator[int]:
+    def positions(self, computation: str, name: str) -> int | None:
+        """The smallest number of positions that an instruction's value indexes, if it indexes any."""
+        if self._named[computation][name].shape.dtype[0] not in "su":
+            return None
+        return min((limit for limit in self._limits((computation, name, ())) if limit > 1), default=None)
+
+    def _limits(self, start: _Place) -> Iterator[int]:
         places, seen = [start], {start}
         for computation, name, path in places:
             following: list[_Place] = []

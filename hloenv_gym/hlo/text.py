@@ -22,7 +22,8 @@ def parse_module(text: str) -> Module:
     module = Module(name, dict(_split_attributes(attrs)), {}, "")
     tables: list[str] = []
     current: Computation | None = None
-    for number, line in enumerate(lines, start=2):
+    numbered = enumerate(lines, start=2)
+    for number, line in numbered:
         if current is None:
             if match := _COMPUTATION.match(line):
                 current = module.computations[match[2]] = Computation(match[2], [], "")
@@ -32,11 +33,22 @@ def parse_module(text: str) -> Module:
         elif line.startswith("}"):
             current = None
         elif line:
+            while _has_open_config(line) and (following := next(numbered, None)):
+                line += f" {following[1].strip()}"
             _add_instruction(current, line, number)
     if current is not None or not module.entry_name:
         raise InvalidInput("the module ends before its ENTRY computation does")
     module.tables = "\n".join(tables).strip()
     return module
+
+
+def _has_open_config(line: str) -> bool:
+    """XLA prints a `backend_config` with the line breaks that its author put in."""
+    start = line.find("backend_config={")
+    if start < 0 or line.count("{", start) <= line.count("}", start):
+        return False
+    tokens = _STRUCTURE.findall(line)
+    return tokens.count("{") > tokens.count("}")
 
 
 def _add_instruction(computation: Computation, line: str, number: int) -> None:

@@ -1,10 +1,12 @@
 """One module inside the worker: XLA's executable, inputs that tell plans apart, and XLA's outputs."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from hloenv_gym.hlo.ir import Module
+from hloenv_gym.hlo.limits import check_memory
 from hloenv_gym.hlo.text import parse_module
 from hloenv_gym.measure.compare import Checker, finite_share, tolerance_for, varies
 from hloenv_gym.xla.backend import Backend
@@ -21,20 +23,26 @@ class Case:
         inputs: Sequence[np.ndarray] | None,
         seed: int,
         announce: Callable[[str], None],
+        memory_gb: float = math.inf,
     ) -> None:
         self.text = text
         module = parse_module(text)
         announce("compiling XLA's own plan")
         self.reference = backend.compile_stock(text)
+        sizes = self.reference.memory()
+        check_memory(sizes["argument"], sizes["output"], sizes["temp"], memory_gb)
         self._announce = announce
-        self.loop_warning = _loop_warning(self.reference.module)
+        self.loop_warning = _loop_warning(self.reference.module, has_own_inputs=inputs is not None)
         self._maker = InputMaker(module)
         self._is_fixed = not _reads_inputs(self.reference.module)
         if inputs is None:
             inputs, outputs, telling = self._best_inputs(seed)
         else:
             outputs = self.run_reference(inputs)
-            telling = self._telling(outputs, seed, STYLES[0])
+            if self.loop_warning:  # on generated inputs the loop may never end
+                telling = [varies(each) or _is_specific(each) for each in outputs]
+            else:
+                telling = self._telling(outputs, seed, STYLES[0])
         self.arguments = self.reference.put(inputs)
         types = {each.shape.dtype for each in module.instructions() if each.shape.is_float}
         self.checker = Checker(inputs, outputs, telling, tolerance_for(types), self.run_reference)
@@ -80,14 +88,20 @@ def _is_unusual(scalar: np.ndarray) -> bool:
     return bool(np.isfinite(value)) and value.real != round(value.real)
 
 
+def _is_specific(output: np.ndarray) -> bool:
+    """One number, such as a count of steps, that is not a flag or a zero."""
+    return output.size == 1 and finite_share(output) == 1 and abs(output.item()) not in (0, 1)
+
+
 def _reads_inputs(module: Module) -> bool:
     entry = module.entry
     used = {entry.root, *(operand for each in entry.instructions for operand in each.operands)}
     return any(each.name in used and each.shape.elements for each in entry.parameters())
 
 
-def _loop_warning(module: Module) -> str:
+def _loop_warning(module: Module, *, has_own_inputs: bool) -> str:
     for each in module.instructions():
         if each.opcode == "while" and "known_trip_count" not in each.attrs.get("backend_config", ""):
-            return "; the module has a loop whose length depends on its inputs, so try your own (--inputs)"
+            remedy = "check the inputs or raise --timeout" if has_own_inputs else "try your own (--inputs)"
+            return f"; the module has a loop whose length depends on its inputs, so {remedy}"
     return ""

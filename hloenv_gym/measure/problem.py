@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hloenv_gym.errors import InvalidInput
 from hloenv_gym.fusion.flatten import flatten
 from hloenv_gym.fusion.graph import Graph
 from hloenv_gym.fusion.plan import Plan
@@ -16,6 +17,7 @@ from hloenv_gym.hlo.hashing import module_hash
 from hloenv_gym.hlo.source import Source
 from hloenv_gym.hlo.text import parse_module
 from hloenv_gym.measure.messages import Captured
+from hloenv_gym.xla.inputs import fitted_inputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +33,12 @@ class Problem:
     def of(cls, source: Source, captured: Captured, platform: str) -> "Problem":
         rules = RULES[platform](captured.jaxlib)
         graph = flatten(parse_module(captured.fused), rules, captured.single_kernel_bodies)
-        hashed = module_hash(parse_module(captured.text))
-        return cls(source.name, captured.text, hashed, graph, source.inputs, tuple(captured.notes))
+        module = parse_module(captured.text)
+        try:
+            inputs = None if source.inputs is None else fitted_inputs(module, source.inputs)
+        except InvalidInput as error:
+            raise InvalidInput(f"{source.name}: {error}") from error
+        return cls(source.name, captured.text, module_hash(module), graph, inputs, tuple(captured.notes))
 
     def __repr__(self) -> str:
         return f"<Problem {self.name}: {len(self.graph.nodes)} instructions>"

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from jaxlib import _hlo, _jax
+import jax
+import numpy as np
+from jaxlib import _hlo, _jax, lapack
 
 
 def to_proto(text: str) -> bytes:
@@ -11,7 +13,20 @@ def to_proto(text: str) -> bytes:
 
 def to_stablehlo(text: str) -> bytes:
     """Python can compile only MLIR. The conversion loses layouts, fusion configs and trip counts."""
+    if '"lapack_' in text:  # JAX loads LAPACK only when it lowers such a call itself; without, a run crashes
+        lapack.prepare_lapack_call("getrf_ffi", np.dtype("float32"))
     return _jax.mlir.hlo_to_stablehlo(to_proto(text))
+
+
+def from_stablehlo(program: str | bytes) -> bytes:
+    """The proto for StableHLO text or bytecode."""
+    computation = _jax.mlir.mlir_module_to_xla_computation(program, use_tuple_args=False, return_tuple=False)
+    return computation.as_serialized_hlo_module_proto()
+
+
+def registered_custom_calls() -> set[str]:
+    jax.devices("cpu")  # the registry fills when the back end starts
+    return set(_jax.custom_call_targets("cpu"))
 
 
 def print_xla_module(module: Any, *, metadata: bool = False) -> str:

@@ -1,15 +1,62 @@
-"""From what a user brought to text as the installed XLA prints it."""
+"""From what a user brought to plain, unfused text as the installed XLA prints it."""
 
 import jax
 
-from hloenv_gym.errors import InvalidInput
+from hloenv_gym.errors import InvalidInput, Unsupported
+from hloenv_gym.hlo import limits
+from hloenv_gym.hlo.envelope import Form, code_of, unwrap
+from hloenv_gym.hlo.ir import Module
+from hloenv_gym.hlo.signature import flatten_signature
+from hloenv_gym.hlo.text import parse_module, print_module
+from hloenv_gym.hlo.unfuse import unfuse
 from hloenv_gym.xla.backend import first_line
 from hloenv_gym.xla.convert import proto_to_text, to_proto
+from hloenv_gym.xla.cuda_calls import rewrite_cuda_calls
+from hloenv_gym.xla.reading import SyntaxProblem, printed_by_xla
+from hloenv_gym.xla.seeding import fill_elided_constants, seed_random_operations
+from hloenv_gym.xla.support import check_custom_calls, check_one_device
 
 
 def normalise(name: str, data: bytes) -> tuple[str, list[str]]:
     """The module's text, and notes for the user on whatever had to be changed."""
     try:
-        return proto_to_text(to_proto(data.decode()), metadata=True), []
-    except (jax.errors.JaxRuntimeError, UnicodeDecodeError) as error:
-        raise InvalidInput(f"{name}: {first_line(error)}") from error
+        module = _read(data)
+        notes = _make_plain(module)
+        return proto_to_text(to_proto(print_module(module)), metadata=True), notes
+    except SyntaxProblem as error:
+        raise InvalidInput(f"{name}:{error}") from error
+    except (InvalidInput, Unsupported) as error:
+        raise type(error)(f"{name}: {error}") from error
+    except jax.errors.JaxRuntimeError as error:
+        cause = str(error).partition("error: ")[2].partition("\n")[0][:400] or first_line(error)
+        raise InvalidInput(f"{name}: it is not a valid module: {cause}") from error
+
+
+def _read(data: bytes) -> Module:
+    content = unwrap(data)
+    text = printed_by_xla(content)
+    if content.form is not Form.HLO:
+        limits.check_code(code_of(text))
+    module = parse_module(text)
+    limits.check_calls(module)
+    check_one_device(module)
+    return module
+
+
+def _make_plain(module: Module) -> list[str]:
+    notes = []
+    if count := unfuse(module):
+        notes.append(f"it was already fused: opened {_counted(count, 'fusion')}, to decide afresh")
+    flatten_signature(module)
+    if targets := rewrite_cuda_calls(module):
+        notes.append(f"rewrote the CUDA calls {', '.join(targets)} as plain HLO")
+    if count := seed_random_operations(module):
+        notes.append(f"seeded {_counted(count, 'rng instruction')}, so that every run draws the same numbers")
+    if count := fill_elided_constants(module):
+        notes.append(f"filled {_counted(count, 'constant')} printed as {{...}} with seeded values")
+    check_custom_calls(module)
+    return notes
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -2,11 +2,13 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import ArrayLike
 
-from hloenv_gym.errors import Unsupported
+from hloenv_gym.errors import InvalidInput, Unsupported
 from hloenv_gym.hlo.index_ranges import index_ranges
 from hloenv_gym.hlo.ir import Module
 from hloenv_gym.hlo.shapes import Shape, element_bits
@@ -55,14 +57,51 @@ class InputMaker:
             return random_floats(rng, shape, style) + 1j * random_floats(rng, shape, style)
         if shape.is_float:
             return random_floats(rng, shape, style)
-        if shape.dtype == "pred":
-            return rng.integers(0, 2, shape.dims)
-        is_unsigned = shape.dtype[0] == "u"
-        whole_range = 1 << (element_bits(shape.dtype) - (not is_unsigned))
-        # Unsigned values that index nothing are keys, hashes or pixels, and use all their bits.
-        limit = self._ranges.get(number, whole_range if is_unsigned and shape.dims else _SMALL_INTEGERS)
-        lowest = 0 if number in self._ranges or shape.dims or whole_range < 4 else 1
-        return rng.integers(lowest, min(limit, whole_range), shape.dims, dtype=np.uint64)
+        return random_integers(rng, shape, self._ranges.get(number))
+
+
+def random_integers(rng: np.random.Generator, shape: Shape, positions: int | None) -> np.ndarray:
+    """`positions` is the number of places that the values index, if they are indices."""
+    if shape.dtype == "pred":
+        return np.asarray(rng.integers(0, 2, shape.dims))
+    is_unsigned = shape.dtype[0] == "u"
+    whole_range = 1 << (element_bits(shape.dtype) - (not is_unsigned))
+    # Unsigned values that index nothing are keys, hashes or pixels, and use all their bits.
+    limit = positions or (whole_range if is_unsigned and shape.dims else _SMALL_INTEGERS)
+    lowest = 0 if positions or shape.dims or whole_range < 4 else 1
+    return np.asarray(rng.integers(lowest, min(limit, whole_range), shape.dims, dtype=np.uint64))
+
+
+def fitted_inputs(module: Module, inputs: Sequence[ArrayLike]) -> tuple[np.ndarray, ...]:
+    """A user's own inputs as the module takes them. Values are never converted to another type."""
+    shapes = [parameter.shape for parameter in module.entry.parameters()]
+    if not isinstance(inputs, tuple | list):
+        raise InvalidInput(f"inputs must be a tuple of arrays, not {type(inputs).__name__}")
+    if len(inputs) != len(shapes):
+        listed = ", ".join(map(_without_layout, shapes[:8])) + ", ..." * (len(shapes) > 8)
+        raise InvalidInput(f"it takes {len(shapes)} inputs ({listed}), and was given {len(inputs)}")
+    return tuple(_fitted(number, *pair) for number, pair in enumerate(zip(inputs, shapes)))
+
+
+def _fitted(number: int, value: ArrayLike, shape: Shape) -> np.ndarray:
+    wanted, expected = numpy_dtype(shape.dtype), f"the module takes {_without_layout(shape)}"
+    try:
+        array = np.asarray(value, order="C")
+    except (ValueError, TypeError) as error:
+        raise InvalidInput(f"input {number} is not an array ({error}), and {expected}") from error
+    if array.dtype.name == f"void{8 * wanted.itemsize}" and wanted.isbuiltin != 1:
+        array = array.view(wanted)  # numpy.savez keeps only the bytes of bfloat16 and its like
+    if array.shape != shape.dims:
+        raise InvalidInput(f"input {number} has shape {list(array.shape)}, and {expected}")
+    if array.dtype.name != wanted.name:
+        raise InvalidInput(
+            f"input {number} is {array.dtype.name}, and {expected}; convert it with .astype('{wanted.name}')"
+        )
+    return array.astype(wanted)  # a copy in native byte order, which the caller can no longer change
+
+
+def _without_layout(shape: Shape) -> str:
+    return shape.text.partition("{")[0]
 
 
 @functools.lru_cache(maxsize=32)

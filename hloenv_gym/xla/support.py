@@ -1,0 +1,66 @@
+"""Refuse, by cause, what one CPU cannot run."""
+
+import re
+
+import jaxlib
+
+from hloenv_gym.errors import Unsupported
+from hloenv_gym.hlo.ir import Module
+from hloenv_gym.hlo.rewriting import custom_call_target
+from hloenv_gym.xla.convert import registered_custom_calls
+
+# XLA's own passes turn these into ordinary instructions.
+_EXPANDED_BY_XLA = frozenset({"Qr", "ProductOfElementaryHouseholderReflectors", "Eigh"})
+_HOST_TRANSFERS = frozenset({"infeed", "outfeed", "send", "recv"})
+_TILES = re.compile(r"devices=\[([\d,]+)\]")
+_OTHER_DEVICE = re.compile(r"device=[1-9]")
+_MESH = re.compile(r"(?:mesh<\[|mesh\[)[^\]]*=(?:[2-9]|\d\d)")
+_IOTA_GROUPS = re.compile(r"\[([\d,]+)\]<=")
+
+
+def several_devices(evidence: str) -> Unsupported:
+    return Unsupported(
+        f"it is a module for several devices ({evidence[:120]}); lower the function for one device, unsharded"
+    )
+
+
+def check_one_device(module: Module) -> None:
+    for key in ("num_partitions", "replica_count"):
+        if int(module.attrs.get(key, 1)) > 1:
+            raise several_devices(f"{key}={module.attrs[key]}")
+    if _MESH.search(module.attrs.get("frontend_attributes", "")):
+        raise several_devices("its header names a mesh")
+    for instruction in module.instructions():
+        attrs = instruction.attrs
+        sharding = attrs.get("sharding", "")
+        if _OTHER_DEVICE.search(sharding) or any(map(_is_several, _TILES.findall(sharding))):
+            raise several_devices(f"{instruction.name} has sharding={sharding}")
+        groups = attrs.get("replica_groups", "") + attrs.get("source_target_pairs", "")
+        sizes = _IOTA_GROUPS.match(groups)
+        if _is_several(sizes[1]) if sizes else _MESH.search(groups) or re.match(r"\{.*[1-9]", groups):
+            raise several_devices(f"{instruction.name} is {instruction.opcode} over {groups}")
+        if instruction.opcode in _HOST_TRANSFERS:
+            raise Unsupported(
+                f"{instruction.name} ({instruction.opcode}) exchanges data with a host or another device; "
+                "pass the data as arguments and results"
+            )
+
+
+def check_custom_calls(module: Module) -> None:
+    targets = {custom_call_target(each) for part in module.reachable() for each in part.instructions} - {""}
+    known = (registered_custom_calls() | _EXPANDED_BY_XLA) if targets else set()
+    if callbacks := sorted(target for target in targets if "python" in target and "callback" in target):
+        raise Unsupported(
+            f'the custom call "{callbacks[0]}" calls back into the Python process that made the module; '
+            "remove jax.debug.print, pure_callback and io_callback from the function"
+        )
+    if unknown := sorted(targets - known):
+        names = ", ".join(f'"{target[:80]}"' for target in unknown[:5])
+        raise Unsupported(
+            f"unknown custom call {names}: jaxlib {jaxlib.__version__} has no CPU code for it; "
+            "lower the program for the CPU with the installed JAX, and take the module before optimisation"
+        )
+
+
+def _is_several(sizes: str) -> bool:
+    return any(size != "1" for size in sizes.split(","))
