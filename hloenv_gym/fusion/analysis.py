@@ -5,6 +5,7 @@ import re
 from hloenv_gym.fusion import opcodes
 from hloenv_gym.fusion.graph import Graph, Node
 from hloenv_gym.fusion.indexing import fanout
+from hloenv_gym.fusion.partition import Kind
 from hloenv_gym.hlo.ir import CONTROL_FLOW
 
 _ASSUMED_TRIPS = 10.0
@@ -16,6 +17,9 @@ def annotate(graph: Graph) -> None:
     for node in nodes:
         node.fanout = fanout(graph, node)
         node.reducer = _reducer(graph, node)
+    for spec in graph.xla.kernels.values():
+        for member in spec.members if spec.kind is Kind.LIBRARY else ():
+            nodes[member].in_xla_library = True
     _link_scopes(graph)
     _order_levels(graph)
     _mark_rounding(graph)

@@ -21,7 +21,6 @@ from hloenv_gym.hlo.ir import CONTROL_FLOW, Instruction, Module
 # A longer floating-point sum loses too many digits in a single loop, so it is always split.
 LONGEST_LOOP_SUM = 1 << 16
 _SMALL_DOT = 8  # a dot may be a loop when it has a side or a contraction this short
-_BARE_WHEN_ALONE = ("bitcast", "concatenate")
 _IN_ONE_KERNEL_LOOP = opcodes.LOOP_FUSIBLE | opcodes.PLUMBING | CONTROL_FLOW | {"dot"}
 
 
@@ -38,6 +37,8 @@ class CpuRules(Rules):
         return Kind.LIBRARY if "__ynn_fusion" in fusion.attrs.get("backend_config", "") else None
 
     def kinds(self, graph: Graph, node: Node) -> tuple[Kind, ...]:
+        if _only_the_library_is_precise(graph, node):
+            return (Kind.LIBRARY,)
         library = (Kind.LIBRARY,) if _starts_library_kernel(graph, node) else ()
         if node.opcode in opcodes.CONTRACTION:
             return (Kind.NATIVE, *library, *((Kind.LOOP,) if _is_small_dot(graph, node) else ()))
@@ -50,7 +51,7 @@ class CpuRules(Rules):
         return (own.kind if own else Kind.NATIVE if node.opcode == "constant" else Kind.LOOP,)
 
     def accepts(self, graph: Graph, kernel: Kernel, node: Node) -> bool:
-        if node.rounding_matters or not is_plain_array(node):
+        if node.rounding_matters or not is_plain_array(node) or _only_the_library_is_precise(graph, node):
             return False
         if kernel.kind is Kind.LIBRARY:
             return cpu_library.accepts(graph, kernel, node)
@@ -80,7 +81,9 @@ class CpuRules(Rules):
     def fusion_attributes(self, graph: Graph, kernels: Sequence[Kernel]) -> dict[str, str] | None:
         kernel = kernels[0]
         alone = len(kernels) == len(kernel.members) == 1
-        if kernel.kind is Kind.NATIVE or (alone and graph.nodes[kernel.root].opcode in _BARE_WHEN_ALONE):
+        # Later versions wrap a bare concatenate after the hook, and so would change the plan.
+        bare = ("bitcast", "concatenate") if self.jaxlib.startswith("0.10.") else ("bitcast",)
+        if kernel.kind is Kind.NATIVE or (alone and graph.nodes[kernel.root].opcode in bare):
             return None
         return cpu_library.ATTRIBUTES if kernel.kind is Kind.LIBRARY else {"kind": "kLoop"}
 
@@ -94,6 +97,12 @@ class CpuRules(Rules):
             and all(graph.nodes[member].opcode in _IN_ONE_KERNEL_LOOP for member in kernel.members)
             for kernel in kernels
         )
+
+
+def _only_the_library_is_precise(graph: Graph, node: Node) -> bool:
+    """XLA leaves narrow operands unwidened for the library. Its other emitters would sum in that type."""
+    sums = node.opcode in opcodes.CONTRACTION or node.reducer == "add"
+    return sums and node.in_xla_library and graph.operand(node).shape.dtype not in ("f32", "f64")
 
 
 def _is_overlong_sum(node: Node) -> bool:

@@ -33,14 +33,7 @@ def _write_scope(state: FusionState, scope: Scope, writer: "KernelWriter") -> Co
     for root in scope.nodes:
         if root not in state.kernels or (group := state.groups.group(root))[0] != root:
             continue
-        outputs = [
-            each
-            for each in group
-            if len(group) == 1
-            or graph.nodes[each].is_output
-            or any(reader not in group for reader in state.readers.get(each, ()))
-        ]
-        instructions = writer.write([state.kernels[each] for each in group], outputs)
+        instructions = writer.write([state.kernels[each] for each in group], state.outputs(group))
         if root in state.single_kernel_loops:
             instructions[0].attrs["frontend_attributes"] = ONE_KERNEL_MARK
         written.update((instruction.name, instruction) for instruction in instructions)
@@ -56,8 +49,8 @@ class KernelWriter:
 
     def __init__(self, graph: Graph, *, metadata: bool = False) -> None:
         self._graph = graph
-        self._dropped = () if metadata else ("metadata",)
-        self.computations = dict(graph.module.computations)
+        self._metadata = metadata
+        self.computations = dict(graph.called if metadata else graph.called_without_metadata)
 
     def write(self, kernels: Sequence[Kernel], outputs: Sequence[int]) -> list[Instruction]:
         """The instructions for one kernel, or several merged. They define the outputs' names."""
@@ -89,10 +82,7 @@ class KernelWriter:
         return self._multi_output(attrs, arguments, body, [nodes[each] for each in outputs])
 
     def _copy(self, node: Node) -> Instruction:
-        instruction = node.op.copy()
-        for key in self._dropped:
-            instruction.attrs.pop(key, None)
-        return instruction
+        return node.op.copy() if self._metadata else node.op.without_metadata()
 
     def _undo_splits(
         self, body: list[Instruction], members: set[int], outputs: Sequence[int]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import functools
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from hloenv_gym.fusion.partition import Kind, Partition
-from hloenv_gym.hlo.ir import Instruction, Module
+from hloenv_gym.hlo.ir import CONTROL_FLOW, Computation, Instruction, Module, post_order
 from hloenv_gym.hlo.shapes import Shape
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class Node:
     kinds: tuple[Kind, ...] = ()  # the kernels that it can be the root of; the first is the default
     fanout: tuple[float, ...] = ()  # elements read from each operand for one element of the result
     rounding_matters: bool = False  # two evaluations of it must agree to the last bit
+    in_xla_library: bool = False  # XLA's own plan hands it to the library
     reducer: str = ""  # "add", "maximum" and so on, for a reduction that applies just that
 
 
@@ -58,7 +60,7 @@ class XlaFusion:
 @dataclass(eq=False)
 class Graph:
     rules: Rules
-    module: Module  # XLA's fused module, for its header and the computations that instructions call
+    module: Module  # XLA's fused module, for its header and what its instructions call
     nodes: list[Node] = field(default_factory=list)
     scopes: list[Scope] = field(default_factory=list)
     levels: list[list[int]] = field(default_factory=list)  # the order of decisions
@@ -71,6 +73,22 @@ class Graph:
 
     def __deepcopy__(self, memo: object) -> Graph:
         return self
+
+    @functools.cached_property
+    def called(self) -> dict[str, Computation]:
+        """The computations that instructions apply, such as reducers and comparators."""
+        computations = self.module.computations
+        direct = [name for node in self.nodes if node.opcode not in CONTROL_FLOW for name in node.op.called()]
+        return {name: computations[name] for name in post_order(direct, self.module.callees)}
+
+    @functools.cached_property
+    def called_without_metadata(self) -> dict[str, Computation]:
+        return {
+            name: replace(
+                computation, instructions=[each.without_metadata() for each in computation.instructions]
+            )
+            for name, computation in self.called.items()
+        }
 
     def operand(self, node: Node, position: int = 0) -> Node:
         return self.nodes[node.operands[position]]

@@ -57,13 +57,14 @@ def first_stage(graph: Graph, node: Node, kind: Kind) -> Instruction:
     sizes = block(graph, node, kind)
     blocks = [-(-length // size) for length, size in zip(shape.dims, sizes)]
     size = "x".join(map(str, sizes))
-    pad = "x".join(f"0_{count * size - length}" for count, size, length in zip(blocks, sizes, shape.dims))
+    padding = [count * size - length for count, size, length in zip(blocks, sizes, shape.dims)]
+    pad = " pad=" + "x".join(f"0_{each}" for each in padding) if any(padding) else ""  # as XLA prints it
     return Instruction(
         f"{node.op.name}_blocks",
         array_shape(node.shape.dtype, blocks, shape.minor_to_major),
         "reduce-window",
         list(node.op.operands),
-        {"window": f"{{size={size} stride={size} pad={pad}}}", "to_apply": node.op.attrs["to_apply"]},
+        {"window": f"{{size={size} stride={size}{pad}}}", "to_apply": node.op.attrs["to_apply"]},
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from hloenv_gym.errors import InvalidInput
 from hloenv_gym.fusion.alternatives import Alternative, Choice, Question, Site, choice_for, kind_for
@@ -85,6 +85,16 @@ class FusionState:
             applied += is_legal and choice != Choice.KEEP
             self.choose(choice if is_legal else Choice.KEEP)
         return sum(choice != Choice.KEEP for choice in choices.values()) - applied
+
+    def outputs(self, group: Sequence[int]) -> list[int]:
+        """The roots of merged kernels that something outside them still reads."""
+        if len(group) == 1:
+            return list(group)
+        return [
+            root
+            for root in group
+            if self.graph.nodes[root].is_output or not set(self.readers.get(root, ())).issubset(group)
+        ]
 
     def partition(self) -> Partition:
         specs = {root: kernel.spec() for root, kernel in self.kernels.items()}
@@ -187,7 +197,7 @@ class FusionState:
             for scope in graph.scopes[loop.scope + 1 :]
             if loop.id in graph.enclosing(graph.nodes[scope.root])
             for node in scope.nodes
-            if node in self.kernels
+            if node in self.kernels and graph.nodes[node].opcode != "constant"
         ]
         if any(kernel.root in self.groups.of for kernel in inside):
             return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from hloenv_gym.hlo.shapes import Shape
@@ -47,7 +47,14 @@ class Instruction:
         return tuple(map(int, re.findall(r"-?\d+", self.attrs.get(attribute, ""))))
 
     def copy(self) -> Instruction:
-        return replace(self, operands=list(self.operands), attrs=dict(self.attrs))
+        return Instruction(
+            self.name, self.shape, self.opcode, list(self.operands), dict(self.attrs), self.literal
+        )
+
+    def without_metadata(self) -> Instruction:
+        twin = self.copy()
+        twin.attrs.pop("metadata", None)
+        return twin
 
 
 @dataclass(slots=True)
@@ -78,12 +85,12 @@ class Module:
 
     def reachable(self) -> list[Computation]:
         """Every computation in use, each after those it calls."""
+        return [self.computations[name] for name in post_order([self.entry_name], self.callees)]
 
-        def callees(name: str) -> list[str]:
-            instructions = self.computations[name].instructions
-            return [callee for instruction in instructions for callee in instruction.called()]
-
-        return [self.computations[name] for name in post_order([self.entry_name], callees)]
+    def callees(self, name: str) -> list[str]:
+        return [
+            callee for instruction in self.computations[name].instructions for callee in instruction.called()
+        ]
 
     def scheduled(self) -> list[Computation]:
         """The computations whose instructions run as kernels, each before those it calls."""

@@ -10,9 +10,9 @@ from hloenv_gym.hlo.shapes import element_bits
 
 TOLERANCES = {"f64": 1e-10, "c128": 1e-10, "f32": 1e-4, "c64": 1e-4, "f16": 4e-3, "bf16": 2e-2}
 _NARROW_FLOAT_TOLERANCE = 0.13  # one step of a three-bit mantissa
-_NUDGE_ULPS = 4
-_NUDGES = 2
-_SENSITIVITY_FACTOR = 4
+_NUDGE_ULPS = 64  # about the backward error of summing a few thousand terms in another order
+_NUDGES = 4
+_SENSITIVITY_FACTOR = 2
 _LOOSEST_USEFUL_CHECK = 0.05
 
 Arrays = Sequence[np.ndarray]

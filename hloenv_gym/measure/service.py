@@ -1,6 +1,5 @@
 """What the worker can be asked to do. Everything here runs in the worker's process."""
 
-import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -74,15 +73,15 @@ class Service:
         return differences + ["other output bits"] * (found != expected)
 
     def time_kernels(self, text: str, seconds: float) -> dict[str, float]:
-        """The median nanoseconds of each instruction of a fused module, on generated inputs."""
+        """The fewest nanoseconds that each instruction of a fused module took, on generated inputs."""
         module = parse_module(text)
         self._announce("compiling kernels")
         executable = self._backend.compile_plan(module)
         self._announce("timing kernels")
         arguments = executable.put(InputMaker(module).quick(self._settings.seed))
         runs = int(seconds * 1e9 / executable.time_ns(arguments))
-        durations = profiler.kernel_durations(profiler.record(executable, arguments, max(1, min(runs, 7))))
-        return {name: statistics.median(values) for name, values in durations.items()}
+        durations = profiler.kernel_durations(profiler.record(executable, arguments, max(2, min(runs, 7))))
+        return {name: min(values) for name, values in durations.items()}
 
     def profile(self, key: str, *arguments: Any) -> Any:
         from hloenv_gym.measure.profiling import profile_in_worker

@@ -1,0 +1,129 @@
+"""Estimates of run time, from a network fitted to measured kernels. They are never measurements."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from hloenv_gym.fusion import opcodes
+from hloenv_gym.fusion.graph import Graph
+from hloenv_gym.fusion.kernel import Kernel
+from hloenv_gym.fusion.policies import as_xla
+from hloenv_gym.fusion.state import FusionState
+from hloenv_gym.hlo.hashing import digest
+from hloenv_gym.hlo.ir import CONTROL_FLOW
+from hloenv_gym.learned.kernel_features import KERNEL_FEATURES, kernel_features
+from hloenv_gym.learned.network import WEIGHTS, Network
+from hloenv_gym.storage import cache_directory
+
+FORMAT = "hloenv-gym cost model"
+SHIPPED = WEIGHTS / "cost_model.json"
+_MOST_REMEMBERED = 4000
+# Inside a loop that is one kernel there is no launch to pay for, but the code is less well optimised.
+_LAUNCH_NS = 500.0
+_ONE_KERNEL_LOOP_FACTOR = 1.15
+
+Signature = tuple[object, ...]
+
+
+def refitted_path(machine: str, jaxlib: str, platform: str) -> Path:
+    return cache_directory() / "cost_models" / f"{digest(f'{machine} {jaxlib} {platform}')}.json"
+
+
+def load_cost_network(path: Path = SHIPPED) -> Network:
+    return _load(path, path.stat().st_mtime if path.exists() else 0)
+
+
+@functools.lru_cache(maxsize=4)
+def _load(path: Path, modified: float) -> Network:
+    return Network.load(path, FORMAT, KERNEL_FEATURES, outputs=1)
+
+
+def cost_network_for(machine: str, jaxlib: str, platform: str) -> Network:
+    """The one that `hloenv-gym fit` made for this machine, or else the shipped one."""
+    refitted = refitted_path(machine, jaxlib, platform)
+    return load_cost_network(refitted if refitted.exists() else SHIPPED)
+
+
+def runs_code(graph: Graph, kernels: Sequence[Kernel]) -> bool:
+    opcode = graph.nodes[kernels[0].root].opcode
+    if opcode in opcodes.PLUMBING or opcode in CONTROL_FLOW:
+        return False
+    return opcode != "bitcast" or len(kernels) > 1 or len(kernels[0].members) > 1
+
+
+def signature(graph: Graph, kernels: Sequence[Kernel], outputs: int = 1) -> Signature:
+    """Equal for kernels of one graph that do the same work, as those of a network's layers do."""
+    nodes = graph.nodes
+    numbers: dict[int, int] = {}
+    parts: list[object] = [kernels[0].kind, outputs]
+    for kernel in kernels:
+        for member in kernel.members:
+            parts.append(nodes[member].operation)
+            parts += [numbers.setdefault(each, len(numbers)) for each in (member, *nodes[member].operands)]
+        for each in kernel.inputs:  # a scalar constant is compiled in, and can change the code
+            node = nodes[each]
+            parts.append(node.operation if node.opcode == "constant" else node.shape.text)
+    return tuple(parts)
+
+
+def units(state: FusionState) -> Iterator[tuple[list[Kernel], list[int]]]:
+    """Each kernel that runs code, as its merged parts and its outputs."""
+    for root in state.kernels:
+        group = state.groups.group(root)
+        kernels = [state.kernels[each] for each in group]
+        if group[0] == root and runs_code(state.graph, kernels):
+            yield kernels, state.outputs(group)
+
+
+class CostModel:
+    """The estimates for one graph."""
+
+    def __init__(self, graph: Graph, network: Network) -> None:
+        self.graph = graph
+        self._network = network
+        self._known: dict[Signature, float] = {}
+
+    def __deepcopy__(self, memo: object) -> CostModel:
+        return self
+
+    def kernel_ns(self, kernels: Sequence[Kernel], outputs: int = 1, key: Signature | None = None) -> float:
+        """One execution of a kernel, or of several merged into one."""
+        if not runs_code(self.graph, kernels):
+            return 0.0
+        key = key or signature(self.graph, kernels, outputs)
+        if key not in self._known:
+            if len(self._known) >= _MOST_REMEMBERED:
+                self._known.clear()
+            features, rough = kernel_features(self.graph, kernels, outputs)
+            self._known[key] = rough * math.exp(min(max(float(self._network(features)[0]), -6), 6))
+        return self._known[key]
+
+    def total_ns(self, state: FusionState, root: int) -> float:
+        """All executions of the kernel that `root` leads, in one run of the module."""
+        graph, group = self.graph, state.groups.group(root)
+        if group[0] != root:
+            return 0.0
+        node = graph.nodes[root]
+        once = self.kernel_ns([state.kernels[each] for each in group], len(state.outputs(group)))
+        if state.single_kernel_loops and state.single_kernel_loops.intersection(graph.enclosing(node)):
+            once = _ONE_KERNEL_LOOP_FACTOR * max(once - _LAUNCH_NS, 0.1 * once)
+        return once * graph.scopes[node.scope].trips
+
+    def plan_ns(self, state: FusionState) -> float:
+        return _LAUNCH_NS + sum(self.total_ns(state, root) for root in state.kernels)
+
+    @functools.cached_property
+    def xla_ns(self) -> float:
+        return self.plan_ns(FusionState(self.graph).play(as_xla))
+
+    @functools.cached_property
+    def unfused_ns(self) -> np.ndarray:
+        """For each node, its time as a kernel of its own."""
+        graph = self.graph
+        once = [self.kernel_ns([Kernel(graph, node, node.kinds[0])]) for node in graph.nodes]
+        return np.array(once) * [graph.scopes[node.scope].trips for node in graph.nodes]

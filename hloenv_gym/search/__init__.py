@@ -1,0 +1,1 @@
+"""Looking for fast plans, with the cost model alone or with measurements."""

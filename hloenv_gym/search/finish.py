@@ -1,0 +1,49 @@
+"""From a layout to a finished episode: the rounds that merge kernels and make whole loops one kernel."""
+
+from collections.abc import Collection
+
+from hloenv_gym.fusion.alternatives import Alternative, Choice, Question
+from hloenv_gym.fusion.policies import towards
+from hloenv_gym.fusion.state import FusionState
+from hloenv_gym.search.layout import Layout
+from hloenv_gym.search.prices import Priced, Prices
+
+
+def finish(
+    layout: Layout, margin: float, loops: Collection[int] | None = None, tried: list[Priced] | None = None
+) -> FusionState:
+    """Merge where that saves more than `margin`, and note each merged kernel in `tried`.
+
+    `loops` are the while loops to compile as one kernel; by default the cost model picks them.
+    """
+    goal, prices, graph = layout.partition(), layout.prices, layout.graph
+    spared = graph.xla.single_kernel_loops if loops is None else loops
+
+    def choose(state: FusionState, alternative: Alternative) -> int:
+        question, node, partner = alternative.site
+        if question is Question.WHILE:
+            return _pays_as_one_kernel(prices, state, node) if loops is None else node in loops
+        if question is not Question.MERGE:
+            return towards(goal, state, alternative)
+        if not set(graph.enclosing(graph.nodes[node])).isdisjoint(spared):
+            return Choice.KEEP  # a multi-output kernel would rule that loop out
+        groups = state.groups.group(node), state.groups.group(partner)
+        first, second, both = (
+            prices.priced([state.kernels[root] for root in group], state.outputs(group))
+            for group in (*groups, sorted(groups[0] + groups[1]))
+        )
+        pays = prices(both) < (1 - margin) * (prices(first) + prices(second))
+        if pays and tried is not None:
+            tried.extend([first, second, both])
+        return pays
+
+    return FusionState(graph).play(choose)
+
+
+def _pays_as_one_kernel(prices: Prices, state: FusionState, loop: int) -> bool:
+    graph = state.graph
+    inside = [root for root in state.kernels if loop in graph.enclosing(graph.nodes[root])]
+    changed = state.fork()
+    changed.single_kernel_loops.add(loop)
+    before, after = (sum(prices.model.total_ns(each, root) for root in inside) for each in (state, changed))
+    return after < before

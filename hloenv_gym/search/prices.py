@@ -1,0 +1,126 @@
+"""What each kernel costs a search: its measured time once there is one, and an estimate until then."""
+
+import math
+import random
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from hloenv_gym.errors import HloEnvError
+from hloenv_gym.fusion import opcodes
+from hloenv_gym.fusion.bench import Unit, bench_module
+from hloenv_gym.fusion.graph import Graph
+from hloenv_gym.fusion.kernel import Kernel
+from hloenv_gym.hlo.text import print_module
+from hloenv_gym.learned.cost import CostModel, Signature, runs_code, signature
+from hloenv_gym.measure.measurer import Measurer
+
+_BATCH_KERNELS = 16
+_BATCH_BYTES = 200 << 20
+_BATCH_NS = 150e6
+_RUN_SECONDS = 0.06
+_TIMEABLE = opcodes.LOOP_FUSIBLE | opcodes.CONTRACTION | {"scatter", "sort"}
+
+
+@dataclass(slots=True, eq=False)
+class Priced:
+    """A kernel, or several merged into one, with what is needed to look its price up."""
+
+    kernels: list[Kernel]
+    outputs: list[int]
+    key: Signature
+    estimate_ns: float
+    trips: float
+    stored_bytes: int
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.kernels[0]
+
+
+class Prices:
+    def __init__(self, model: CostModel, seed: int) -> None:
+        self.graph: Graph = model.graph
+        self.model = model
+        self.measured: dict[Signature, float] = {}
+        self.timed: list[tuple[Priced, float]] = []
+        self.ns_per_stored_byte = 0.0  # set to look for a small footprint
+        self._rng = random.Random(seed)
+        self._doubt = 0.0
+        self._guesses: dict[Signature, float] = {}
+
+    def priced(self, kernels: list[Kernel], outputs: list[int]) -> Priced:
+        graph = self.graph
+        key = signature(graph, kernels, len(outputs))
+        estimate = self.model.kernel_ns(kernels, len(outputs), key)
+        stored = sum(graph.nodes[each].shape.bytes for each in outputs if not graph.nodes[each].is_output)
+        trips = graph.scopes[graph.nodes[kernels[0].root].scope].trips
+        return Priced(kernels, outputs, key, estimate, trips, stored if estimate else 0)
+
+    def guess_afresh(self, doubt: float) -> None:
+        """Each estimate gets a random factor, so that successive rounds try different kernels."""
+        self._doubt = doubt
+        self._guesses.clear()
+
+    def __call__(self, unit: Priced) -> float:
+        once = self.measured.get(unit.key)
+        if once is None:
+            once = unit.estimate_ns
+            if self._doubt:
+                if unit.key not in self._guesses:
+                    self._guesses[unit.key] = math.exp(self._doubt * self._rng.gauss(-0.3, 1))
+                once *= self._guesses[unit.key]
+        return once * unit.trips + self.ns_per_stored_byte * unit.stored_bytes
+
+    def is_unknown(self, unit: Priced) -> bool:
+        """Whether it could be timed, and has not been."""
+        nodes = self.graph.nodes
+        return (
+            unit.key not in self.measured
+            and runs_code(self.graph, unit.kernels)
+            and nodes[unit.kernel.root].opcode in _TIMEABLE
+            and all(nodes[each].shape.is_array for kernel in unit.kernels for each in kernel.inputs)
+        )
+
+    def time(self, measurer: Measurer, units: Iterable[Priced], deadline: float) -> int:
+        """Time the unknown kernels among `units`, many to a compile, until the deadline. Returns how many."""
+        waiting = list({unit.key: unit for unit in units if self.is_unknown(unit)}.values())
+        before = len(self.measured)
+        while waiting and time.monotonic() < deadline:
+            batch = [waiting.pop(0)]
+            while waiting and self._has_room([*batch, waiting[0]]):
+                batch.append(waiting.pop(0))
+            self._time_batch(measurer, batch, deadline)
+        return len(self.measured) - before
+
+    def _has_room(self, batch: list[Priced]) -> bool:
+        values = {each for unit in batch for k in unit.kernels for each in k.inputs}
+        held = sum(self.graph.nodes[each].shape.bytes for each in values) + sum(u.stored_bytes for u in batch)
+        return (
+            len(batch) <= _BATCH_KERNELS
+            and held <= _BATCH_BYTES
+            and sum(u.estimate_ns for u in batch) <= _BATCH_NS
+        )
+
+    def _time_batch(self, measurer: Measurer, batch: list[Priced], deadline: float) -> None:
+        parts: list[Unit] = [(unit.kernels, unit.outputs) for unit in batch]
+        module, names = bench_module(self.graph, parts)
+        limit = min(
+            max(deadline - time.monotonic(), 0) + 1, 6 + 20e-9 * sum(unit.estimate_ns for unit in batch)
+        )
+        try:
+            durations = measurer.time_kernels(print_module(module), seconds=_RUN_SECONDS, timeout=limit)
+        except HloEnvError:
+            if time.monotonic() >= deadline:
+                return
+            if len(batch) == 1:  # priced out of every plan, but finite, so that sums can still be compared
+                self.measured[batch[0].key] = 1000 * batch[0].estimate_ns
+            else:
+                for half in (batch[::2], batch[1::2]):
+                    self._time_batch(measurer, half, deadline)
+            return
+        for unit, instructions in zip(batch, names):
+            found = [durations[name] for name in instructions if name in durations]
+            self.measured[unit.key] = sum(found) if found else unit.estimate_ns
+            if found:
+                self.timed.append((unit, sum(found)))
