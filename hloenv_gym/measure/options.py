@@ -12,6 +12,7 @@ def add_measuring_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("measuring").add_argument
     add("--seed", type=int, default=0, help="seeds the agent and the generated inputs")
     add("--platform", choices=list(RULES), default="cpu")
+    add("--compile-only", action="store_true", help="compile plans and run nothing; needs no GPU")
     add("--threads", choices=["1", "all"], default="1", help="one pinned core, or as an ordinary JAX process")
     add("--jobs", type=int, default=1, metavar="N", help="workers, each on its own core")
     add("--timeout", type=float, default=defaults.timeout, metavar="S", help="seconds for one compile or run")
@@ -19,7 +20,14 @@ def add_measuring_options(parser: argparse.ArgumentParser) -> None:
 
 
 def settings_from(options: argparse.Namespace) -> Settings:
-    return Settings(options.platform, options.threads, options.seed, options.timeout, options.memory_gb)
+    return Settings(
+        options.platform,
+        options.threads,
+        options.seed,
+        options.timeout,
+        options.memory_gb,
+        options.compile_only,
+    )
 
 
 def pool_from(options: argparse.Namespace) -> Pool:

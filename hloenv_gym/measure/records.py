@@ -26,6 +26,7 @@ class Settings:
     seed: int = 0  # of the generated inputs
     timeout: float = 120.0  # seconds for each stage of a measurement: a compile, a run, the timing
     memory_gb: float = field(default_factory=_most_of_the_memory)
+    compile_only: bool = False  # run nothing, so that a GPU plan needs no GPU
 
     def __post_init__(self) -> None:
         if self.platform not in RULES:
@@ -55,6 +56,11 @@ class Measurement:
     compile_seconds: float = 0.0
     timing_seconds: float = 0.0
     machine: str = ""
+    # These come with the status "compiled". An estimate is XLA's own, and never a measurement.
+    reference_kernels: int | None = None
+    plan_kernels: int | None = None
+    reference_estimate_ns: float | None = None
+    plan_estimate_ns: float | None = None
 
     @classmethod
     def failed(cls, error: HloEnvError, machine: str = "") -> Measurement:
