@@ -1,26 +1,64 @@
-"""Each kernel's time, from XLA's own profiler."""
+"""Each kernel's time from XLA's own profiler, and its operations and bytes from XLA's cost analysis."""
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
-from jaxlib import _profiler
+from jaxlib import _hlo, _jax, _profiler
 
+from hloenv_gym.fusion.opcodes import PLUMBING
+from hloenv_gym.hlo.hashing import Hasher
+from hloenv_gym.hlo.ir import CONTROL_FLOW, Computation, Instruction, Module, post_order
+from hloenv_gym.hlo.text import print_module
 from hloenv_gym.xla.executable import Executable
+
+_RUN = "hloenv-gym run"
+_COSTS = {"flops": "flops", "transcendentals": "transcendentals", "bytes": "bytes accessed"}
+
+
+@dataclass
+class Session:
+    xspace: bytes = b""  # a serialised XSpace, once the session is over
+
+
+@dataclass
+class Timeline:
+    """Times are nanoseconds since `start_ns`, which counts from the Unix epoch."""
+
+    start_ns: int = 0
+    threads: list[str] = field(default_factory=list)
+    runs: list[tuple[float, float]] = field(default_factory=list)  # start and end
+    # An instruction's name, thread, start, the end on that thread, and the end of all its work.
+    spans: list[tuple[str | None, int, float, float, float]] = field(default_factory=list)
+
+
+@contextlib.contextmanager
+def session(*, with_modules: bool = False) -> Iterator[Session]:
+    """`with_modules` stores the compiled modules too, which XProf's graph and memory viewers need."""
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level = 0
+    options.enable_hlo_proto = with_modules
+    running, result = _profiler.ProfilerSession(options), Session()
+    try:
+        yield result
+    finally:
+        result.xspace = running.stop()
+
+
+def marked_run(executable: Executable, arguments: Sequence[Any], number: int, label: str) -> float:
+    """The nanoseconds of one run, which a session records as a step."""
+    with jax.profiler.StepTraceAnnotation(_RUN, step_num=number, side=label):
+        return executable.time_ns(arguments)
 
 
 def record(executable: Executable, arguments: Sequence[Any], runs: int) -> bytes:
     """A serialised XSpace of `runs` runs."""
-    options = jax.profiler.ProfileOptions()
-    options.python_tracer_level = 0
-    options.enable_hlo_proto = False
-    session = _profiler.ProfilerSession(options)
-    try:
+    with session() as recorded:
         executable.time_ns(arguments, runs)
-    finally:
-        xspace = session.stop()
-    return xspace
+    return recorded.xspace
 
 
 def kernel_durations(xspace: bytes) -> dict[str, list[float]]:
@@ -33,3 +71,76 @@ def kernel_durations(xspace: bytes) -> dict[str, list[float]]:
                 if name is not None:
                     durations[name].append(event.duration_ns)
     return dict(durations)
+
+
+def read_timeline(xspace: bytes) -> Timeline:
+    timeline = Timeline()
+    started: list[tuple[str | None, int, float, float, int | None]] = []
+    finished: dict[int | None, float] = {}
+    for plane in jax.profiler.ProfileData.from_serialized_xspace(xspace).planes:
+        timeline.start_ns = dict(plane.stats).get("profile_start_time", timeline.start_ns)
+        for line in plane.lines:
+            thread, region_start = len(timeline.threads), None
+            timeline.threads.append(line.name)
+            for event in line.events:
+                name, start, end = event.name, event.start_ns, event.start_ns + event.duration_ns
+                if name == _RUN:
+                    timeline.runs.append((start, end))
+                elif name == "ThreadpoolListener::StartRegion":
+                    region_start = start
+                elif name == "ThreadpoolListener::StopRegion" and region_start is not None:
+                    started.append((None, thread, region_start, end, None))
+                    region_start = None
+                elif "hlo_op" in (stats := dict(event.stats)):
+                    started.append((stats["hlo_op"], thread, start, end, stats.get("_p")))
+                elif name.startswith("end: ") and "_c" in stats:
+                    # A kernel that hands its work to other threads returns early. This is its true end.
+                    finished[stats["_c"]] = end
+    timeline.runs.sort()
+    timeline.spans = [
+        (op, thread, start, end, max(end, finished.get(link, end)))
+        for op, thread, start, end, link in started
+    ]
+    return timeline
+
+
+def kernel_costs(executable: Executable) -> dict[str, dict[str, int | None]]:
+    """For one execution of each instruction that runs as a kernel. None where XLA cannot tell."""
+    module = executable.module
+    hasher = Hasher(module)
+    known: dict[str, dict[str, int | None]] = {}
+    costs = {}
+    for computation in module.scheduled():
+        named = computation.by_name()
+        for instruction in computation.instructions:
+            if instruction.opcode not in PLUMBING and instruction.opcode not in CONTROL_FLOW:
+                operands = [named[name] for name in dict.fromkeys(instruction.operands)]
+                key = hasher.kernel(instruction, operands)
+                if key not in known:
+                    known[key] = _cost(executable.loaded.client, _alone(module, instruction, operands))
+                costs[instruction.name] = known[key]
+    return costs
+
+
+def _alone(module: Module, instruction: Instruction, operands: list[Instruction]) -> Module:
+    parameters = [
+        Instruction(operand.name, operand.shape, "parameter", literal=str(number))
+        for number, operand in enumerate(operands)
+    ]
+    attrs = {key: value for key, value in instruction.attrs.items() if key != "control-predecessors"}
+    entry = Computation(module.entry_name, [*parameters, replace(instruction, attrs=attrs)], instruction.name)
+    called = post_order(instruction.called(), lambda name: _callees(module.computations[name]))
+    computations = {name: module.computations[name] for name in called} | {entry.name: entry}
+    return Module("kernel", {}, computations, entry.name)
+
+
+def _callees(computation: Computation) -> list[str]:
+    return [name for instruction in computation.instructions for name in instruction.called()]
+
+
+def _cost(client: Any, module: Module) -> dict[str, int | None]:
+    try:
+        found = _jax.hlo_module_cost_analysis(client, _hlo.hlo_module_from_text(print_module(module)))
+    except jax.errors.JaxRuntimeError:
+        return dict.fromkeys(_COSTS)
+    return {ours: int(value) if (value := found.get(xlas, 0)) >= 0 else None for ours, xlas in _COSTS.items()}

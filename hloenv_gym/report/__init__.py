@@ -1,0 +1,1 @@
+"""Profiles of a plan beside XLA's own, and the reports, traces and page made from them."""

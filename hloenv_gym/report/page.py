@@ -1,0 +1,106 @@
+"""The self-contained page. Text from the module goes in escaped, or as JSON that the script sets as text."""
+
+import base64
+import hashlib
+import json
+from html import escape
+from importlib import resources
+from string import Template
+from typing import Any
+
+from hloenv_gym.drawing.diagram import NEUTRAL, Box, Diagram, Mark, Section, heat, shape_label
+from hloenv_gym.drawing.layout import lay_out
+from hloenv_gym.drawing.svg import to_svg
+from hloenv_gym.report import text
+from hloenv_gym.report.result import VERSION, Profile, Side
+from hloenv_gym.report.source_text import SourceText
+from hloenv_gym.report.steps import Role, Step
+from hloenv_gym.report.units import amount, duration, size
+
+
+def html_page(profile: Profile) -> str:
+    sides = profile.sides
+    slowest = max((s.execution.usage(k).time_ns for s in sides.values() for k in s.kernels), default=0.0)
+    sources = SourceText()
+    steps = {name: [_step(side, step, sources) for step in side.steps] for name, side in sides.items()}
+    heading, *rows = text.overview(profile)
+    script = _asset("page.js")
+    return Template(_asset("page.html")).substitute(
+        version=VERSION,
+        style=_asset("page.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        module=_text(profile.module),
+        setting=_text(text.setting(profile)),
+        status=_text(profile.measurement.status),
+        verdict=_text(text.verdict(profile.measurement)),
+        notes="".join(f"<li>{_text(note)}</li>" for note in profile.notes),
+        overview=_row("th", heading) + "".join(_row("td", row) for row in rows),
+        scale=", ".join(heat((step / 8) ** 0.5) for step in range(9)),
+        slowest=duration(slowest),
+        xla=to_svg(lay_out(_diagram(sides["xla"], slowest))),
+        plan=to_svg(lay_out(_diagram(sides["plan"], slowest))),
+        steps=json.dumps(steps, separators=(",", ":")).replace("<", "\\u003c"),
+    )
+
+
+def _asset(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _text(raw: str) -> str:
+    return escape(raw.encode(errors="replace").decode())  # a file's name may not be valid Unicode
+
+
+def _row(tag: str, cells: list[str]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{_text(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+
+def _diagram(side: Side, slowest_ns: float) -> Diagram:
+    """A box's key is its step's position. Both sides share one scale of colours."""
+    keys = {step.name: key for key, step in enumerate(side.steps)}
+    callers = {callee: step.name for step in side.steps for callee in step.calls}
+    sections: dict[str, Section] = {}
+    for step in side.steps:
+        name = step.computation
+        title = f"{name}, run by {callers[name]}" if name in callers else "entry"
+        time_ns = side.execution.usage(step).time_ns
+        is_timed = step.role is Role.KERNEL and slowest_ns > 0
+        box = Box(
+            keys[step.name],
+            _lines(side, step),
+            tuple(keys[each] for each in step.inputs),
+            heat((time_ns / slowest_ns) ** 0.5) if is_timed else NEUTRAL,
+            Mark.DIFFERS if step.differs else Mark.NONE,
+        )
+        sections.setdefault(name, Section(title)).boxes.append(box)
+    return list(sections.values())
+
+
+def _lines(side: Side, step: Step) -> tuple[str, ...]:
+    if step.role is Role.DATA:
+        return step.name, shape_label(step.shape)
+    what = f"{step.kind}, {len(step.fuses)} ops" if len(step.fuses) > 1 else text.fuses(step) or step.kind
+    time = duration(side.execution.usage(step).time_ns)
+    return step.name, what, f"{time}, {side.execution.share(step):.0%}"
+
+
+def _step(side: Side, step: Step, sources: SourceText) -> dict[str, Any]:
+    usage, share, cost = side.execution.usage(step), side.execution.share(step), side.cost(step)
+    return {
+        "name": step.name,
+        "role": step.role.value,
+        "kind": step.kind,
+        "shape": shape_label(step.shape),
+        "differs": step.differs,
+        "fuses": text.fuses(step, None),
+        "hlo": step.hlo,
+        "sources": [[str(place), sources.line(place)] for place in step.sources],
+        "nodes": sorted(step.nodes),
+        # A figure to sort by, and the same to read.
+        "time": [usage.time_ns, duration(usage.time_ns)],
+        "share": [share, f"{share:.1%}"],
+        "times": [usage.executions, str(usage.executions)],
+        "flops": [cost["flops"] or 0, amount(cost["flops"])],
+        "bytes": [cost["bytes"] or 0, size(cost["bytes"])],
+    }

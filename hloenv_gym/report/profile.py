@@ -1,0 +1,158 @@
+"""Profile a plan beside XLA's own."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+from hloenv_gym.errors import HloEnvError, InvalidInput, Unsupported, WorkerCrash, WorkerTimeout
+from hloenv_gym.fusion.emit import fused_module
+from hloenv_gym.fusion.plan import Plan
+from hloenv_gym.hlo.ir import Module
+from hloenv_gym.hlo.source import ModuleLike, Source, find_sources
+from hloenv_gym.hlo.text import parse_module, print_module
+from hloenv_gym.measure.measurer import Measurer
+from hloenv_gym.measure.problem import Problem
+from hloenv_gym.measure.profile_records import SIDES, Phase, Recording
+from hloenv_gym.measure.records import Measurement, Settings
+from hloenv_gym.report.dump_flags import dump_conflicts
+from hloenv_gym.report.execution import summarise
+from hloenv_gym.report.files import SUFFIXES, prepare_folder, write_files
+from hloenv_gym.report.result import Profile, Side
+from hloenv_gym.report.steps import mark_differences, read_steps
+from hloenv_gym.tuning.task import Agent, Task, load_agent
+
+DEFAULT_AGENT = "hloenv_gym.tuning.policy:shipped_policy"
+DEFAULT_BUDGET = 20.0
+MOST_RUNS = 10_000
+_RAN = ("ok", "unverified", "mismatch")
+_ERRORS: dict[str, type[HloEnvError]] = {e.status: e for e in (InvalidInput, WorkerTimeout, WorkerCrash)}
+_NOTABLE_OVERHEAD = 1.15
+
+
+def profile(
+    module: ModuleLike,
+    plan: Plan | str | os.PathLike[str] | None = None,
+    *,
+    agent: Agent | str | None = None,
+    budget: float = DEFAULT_BUDGET,
+    runs: int | None = None,
+    include_setup: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    format: str = "text",
+    split: bool = False,
+    settings: Settings | None = None,
+    measurer: Measurer | None = None,
+) -> Profile:
+    """Profile `plan`, or the one that `agent` makes within `budget` seconds, or the shipped policy's.
+
+    `runs` is the number of traced runs of each side: 10, or fewer for a long loop. With `out`, the reports,
+    the traces and the page are written to that folder. A plan whose outputs differ from XLA's is still
+    profiled, and the result says so. One that cannot run raises an HloEnvError.
+    """
+    _check_options(budget, runs, format)
+    if plan is not None and agent is not None:
+        raise InvalidInput("give a plan or an agent, not both")
+    if settings is not None and measurer is not None:
+        raise InvalidInput("give settings or a measurer, not both: a measurer has its own")
+    source = _one_source(module)
+    planner, origin = _planner(plan, agent)
+    if out is not None:
+        prepare_folder(Path(out))
+    with contextlib.nullcontext(measurer) if measurer else Measurer(settings) as measurer:
+        problem = measurer.load(source)
+        task = Task(problem, measurer, measurer.settings.seed, budget)
+        result = _profile(task, source, planner, origin, runs, include_setup)
+    if out is not None:
+        write_files(result, Path(out), format, split)
+    return result
+
+
+def _check_options(budget: float, runs: int | None, format: str) -> None:
+    if runs is not None and not (type(runs) is int and 1 <= runs <= MOST_RUNS):
+        raise InvalidInput(f"runs must be a whole number from 1 to {MOST_RUNS}, not {runs!r}")
+    if not budget >= 0:
+        raise InvalidInput(f"the budget must be 0 seconds or more, not {budget}")
+    if format not in SUFFIXES:
+        raise InvalidInput(f"format must be one of {', '.join(SUFFIXES)}, not {format!r}")
+
+
+def _one_source(module: ModuleLike) -> Source:
+    sources = find_sources(module)
+    if len(sources) != 1:
+        raise InvalidInput(f"a profile is of one module, and {module} has {len(sources)}")
+    return sources[0]
+
+
+def _planner(plan: Plan | str | os.PathLike[str] | None, agent: Agent | str | None) -> tuple[Agent, str]:
+    """What makes the plan, and how reports name it."""
+    if isinstance(plan, Plan):
+        return lambda _: plan, f"plan {plan.hash}"
+    if plan is not None:
+        stored = Plan.load(plan)
+        return lambda _: stored, f"plan {Path(plan).name}"
+    if agent is None:
+        return load_agent(DEFAULT_AGENT), "the shipped policy"
+    if isinstance(agent, str):
+        return load_agent(agent), f"agent {agent}"
+    return agent, f"agent {getattr(agent, '__name__', type(agent).__name__)}"
+
+
+def _profile(
+    task: Task, source: Source, planner: Agent, origin: str, runs: int | None, include_setup: bool
+) -> Profile:
+    problem, measurer = task.problem, task.measurer
+    started = time.perf_counter_ns()
+    plan = planner(task)
+    if not isinstance(plan, Plan):
+        raise InvalidInput(f"the agent returned {type(plan).__name__}, not a Plan")
+    state = problem.replay(plan)
+    fused = print_module(fused_module(state))
+    decisions = Phase("decisions", "plan", None, time.perf_counter_ns() - started)
+    measurement = measurer.measure_text(problem, fused)  # never from the cache: the runs are to be alike
+    if measurement.status not in _RAN:
+        error = _ERRORS.get(measurement.status, Unsupported)
+        raise error(f"{problem.name} cannot be profiled ({measurement.status}): {measurement.message}")
+    recording: Recording = measurer.call_on(
+        problem, "profile", fused, runs, include_setup, problem.inputs is None, source.barriers
+    )
+    described = {"xla": None, "plan": fused_module(state, metadata=True)}
+    sides = {name: _side(name, problem, recording, measurement, described[name]) for name in SIDES}
+    mark_differences(sides["xla"].steps, sides["plan"].steps)
+    phases = list(recording.phases)
+    phases.insert(next(at for at, phase in enumerate(phases) if phase.name == "compile"), decisions)
+    notes = [*problem.notes, *dump_conflicts(os.environ.get("XLA_FLAGS", "")), *recording.notes]
+    return Profile(
+        module=problem.name,
+        plan=plan,
+        plan_origin=origin,
+        measurement=measurement,
+        threads=measurer.settings.threads,
+        include_setup=include_setup,
+        phases=phases,
+        sides=sides,
+        thread_names=recording.threads,
+        xspace=recording.xspace,
+        notes=notes + _overhead_notes(sides),
+    )
+
+
+def _side(
+    name: str, problem: Problem, recording: Recording, measurement: Measurement, described: Module | None
+) -> Side:
+    compiled = recording.compiled[name]
+    steps = read_steps(parse_module(compiled.text), problem.graph, described)
+    execution = summarise([run for run in recording.runs if run.side == name], steps)
+    return Side(
+        compiled, steps, execution, measurement.reference_ns if name == "xla" else measurement.plan_ns
+    )
+
+
+def _overhead_notes(sides: dict[str, Side]) -> list[str]:
+    ratios = [side.execution.run_ns / side.measured_ns for side in sides.values() if side.measured_ns]
+    if max(ratios, default=0.0) <= _NOTABLE_OVERHEAD:
+        return []
+    return [
+        f"traced runs took up to {max(ratios):.2f} times as long as untraced ones: "
+        "tracing slows short kernels, or the machine was busy"
+    ]

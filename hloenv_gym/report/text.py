@@ -1,0 +1,142 @@
+"""The reports as text."""
+
+from collections.abc import Iterable, Sequence
+
+from hloenv_gym.measure.records import Measurement
+from hloenv_gym.report.result import PARTS, Profile, Side
+from hloenv_gym.report.steps import Step
+from hloenv_gym.report.units import amount, duration, size
+
+LABELS = {"xla": "XLA", "plan": "plan", None: ""}
+_SLOWEST = 8
+_OPCODES_SHOWN = 4
+
+
+def verdict(measurement: Measurement) -> str:
+    """Only a plan whose outputs matched is given a speed-up."""
+    if measurement.status == "ok":
+        return (
+            f"Outputs match. Speed-up {measurement.speedup:.2f}x "
+            f"(95% interval {measurement.speedup_low:.2f} to {measurement.speedup_high:.2f})."
+        )
+    problem = "DO NOT MATCH XLA's" if measurement.status == "mismatch" else "could not be verified"
+    return f"Outputs {problem}, so no speed-up is claimed: {measurement.message}"
+
+
+def setting(profile: Profile) -> str:
+    cores = "all cores" if profile.threads == "all" else "one core"
+    runs = len(profile.sides["xla"].execution.runs)
+    return (
+        f"{profile.plan_origin}; {runs} traced run{'s' * (runs != 1)} each"
+        f"{', warm-up included' * profile.include_setup}; "
+        f"{profile.plan.platform}, {cores}; jaxlib {profile.plan.jaxlib}"
+    )
+
+
+def overview(profile: Profile) -> list[list[str]]:
+    """A heading, and a row for each side."""
+    rows = [["", "run", "traced run", "in kernels", "kernels", "only here", "temp memory"]]
+    for name, side in profile.sides.items():
+        times = map(duration, (side.measured_ns, side.execution.run_ns, side.execution.kernels_ns))
+        counts = map(str, (len(side.kernels), sum(step.differs for step in side.kernels)))
+        rows.append([LABELS[name], *times, *counts, size(side.compiled.memory["temp"])])
+    return rows
+
+
+def fuses(step: Step, most: int | None = _OPCODES_SHOWN) -> str:
+    counts = [f"{n} {opcode}" if n > 1 else opcode for opcode, n in step.opcode_counts().items()]
+    return ", ".join(counts[:most]) + ", ..." * (len(counts[:most]) < len(counts))
+
+
+def summary(profile: Profile) -> str:
+    blocks = [_heading(profile), _table(overview(profile), "<>>>>>>")]
+    for name, side in profile.sides.items():
+        title = f"Slowest kernels, {LABELS[name]} (* only on this side)"
+        blocks.append(f"{title}\n{_kernel_times(side, _SLOWEST)}")
+    return "\n\n".join(blocks) + "\n"
+
+
+def report(profile: Profile, *parts: str) -> str:
+    writers = {"phases": _phases, "compile": _compile, "execution": _execution}
+    blocks = [_heading(profile), *(block for part in parts or PARTS for block in writers[part](profile))]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _heading(profile: Profile) -> str:
+    lines = [profile.module, setting(profile), verdict(profile.measurement)]
+    return "\n".join(map(_printable, lines + [f"note: {note}" for note in profile.notes]))
+
+
+def _phases(profile: Profile) -> Iterable[str]:
+    rows = [["phase", "side", "time", "size", "tensor"]]
+    for phase in profile.phases:
+        transfer = [size(phase.bytes), phase.tensor] if phase.tensor else ["", ""]
+        rows.append([phase.name, LABELS[phase.side], duration(phase.duration_ns), *transfer])
+    for total in profile.to_dict("phases")["phases"]["transfers"]:
+        figures = duration(total["duration_ns"]), size(total["bytes"]), f"all {total['tensors']}"
+        rows.append([f"total {total['name']}", LABELS[total["side"]], *figures])
+    yield "Phase log\n" + _table(rows, "<<>><")
+
+
+def _compile(profile: Profile) -> Iterable[str]:
+    for name, side in profile.sides.items():
+        memory = ", ".join(f"{kind} {size(count)}" for kind, count in side.compiled.memory.items())
+        rows = [["  kernel", "kind", "flops", "transcendentals", "bytes", "fuses"]]
+        for step in side.kernels:
+            cost = side.cost(step)
+            figures = amount(cost["flops"]), amount(cost["transcendentals"]), size(cost["bytes"])
+            rows.append([_marked(step), step.kind, *figures, fuses(step, None) + _sources(step, None)])
+        title = f"Compile report, {LABELS[name]} (* only on this side)\nmemory: {memory}"
+        yield f"{title}\n{_table(rows, '<<>>><')}"
+
+
+def _execution(profile: Profile) -> Iterable[str]:
+    for name, figures in profile.to_dict("execution")["execution"].items():
+        threads = [["thread", "busy", "of the run", "kernels"]] + [
+            [each["name"], duration(each["busy_ns"]), f"{each['busy_share']:.1%}", str(each["kernels"])]
+            for each in figures["threads"]
+        ]
+        yield (
+            f"Execution report, {LABELS[name]} (medians for one run)\n"
+            f"run {duration(figures['untraced_run_ns'])}, traced run {duration(figures['run_ns'])}, "
+            f"in kernels {duration(figures['kernels_ns'])}; "
+            f"all runs{' and set-up' * profile.include_setup} {duration(figures['total_ns'])}\n"
+            + _kernel_times(profile.sides[name], None)
+        )
+        yield _table(threads, "<>>>")
+
+
+def _kernel_times(side: Side, most: int | None) -> str:
+    execution, kernels = side.execution, side.slowest_first()
+    rows = [["  kernel", "time", "share", "times", "kind", "fuses"]]
+    for step in kernels[:most]:
+        usage = execution.usage(step)
+        figures = duration(usage.time_ns), f"{execution.share(step):.1%}", str(usage.executions)
+        rows.append([_marked(step), *figures, step.kind, fuses(step) + _sources(step, 2)])
+    if rest := kernels[len(rows) - 1 :]:
+        time = duration(sum(execution.usage(step).time_ns for step in rest))
+        rows.append([f"  {len(rest)} more", time, f"{sum(map(execution.share, rest)):.1%}", "", "", ""])
+    return _table(rows, "<>>><<")
+
+
+def _marked(step: Step) -> str:
+    return f"{'*' if step.differs else ' '} {step.name}"
+
+
+def _sources(step: Step, most: int | None) -> str:
+    shown = [str(place) for place in step.sources[:most]] + ["..."] * (
+        len(step.sources[:most]) < len(step.sources)
+    )
+    return f" ({', '.join(shown)})" if shown else ""
+
+
+def _table(rows: Sequence[Sequence[str]], alignments: str) -> str:
+    rows = [[_printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    lines = ("  ".join(f"{c:{how}{width}}" for c, how, width in zip(row, alignments, widths)) for row in rows)
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def _printable(text: str) -> str:
+    """A file's name must not break a line or steer the terminal."""
+    return text if text.isprintable() else repr(text)[1:-1]
