@@ -3,18 +3,36 @@
 What this module exports is the public interface. Importing it does not start JAX.
 """
 
+import gymnasium
+
+from hloenv_gym.classic import AltPipeline, GeneralFusionPipeline, HloEnv, HloModule, HloPass, Pass, Pipeline
 from hloenv_gym.errors import HloEnvError
 from hloenv_gym.fusion.alternatives import Choice
 from hloenv_gym.fusion.plan import Plan
+from hloenv_gym.importing.jax_function import from_jax
+from hloenv_gym.importing.tensorflow_function import from_tensorflow
 from hloenv_gym.measure.records import Measurement
 from hloenv_gym.tuning.command import main as agent_main
 from hloenv_gym.tuning.task import Task
 
 __all__ = [
+    "AltPipeline",
     "Choice",
+    "GeneralFusionPipeline",
+    "HloEnv",
     "HloEnvError",
+    "HloModule",
+    "HloPass",
     "Measurement",
+    "Pass",
+    "Pipeline",
     "Plan",
     "Task",
     "agent_main",
+    "from_jax",
+    "from_tensorflow",
 ]
+
+# Rewards are measured, so the same actions do not give the same reward twice.
+gymnasium.register("HloFusion-v0", "hloenv_gym.env.stepwise:HloFusionEnv", nondeterministic=True)
+gymnasium.register("HloFusionGraph-v0", "hloenv_gym.env.whole_graph:HloFusionGraphEnv", nondeterministic=True)

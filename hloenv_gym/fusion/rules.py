@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from hloenv_gym.fusion import opcodes
 from hloenv_gym.fusion.graph import Graph, Node
@@ -44,6 +44,10 @@ class Rules(ABC):
     @abstractmethod
     def fusion_attributes(self, graph: Graph, kernels: Sequence[Kernel]) -> dict[str, str] | None:
         """The attributes of the fusion for these merged kernels, or None to leave the root bare."""
+
+    def merge_keys(self, graph: Graph, kernel: Kernel) -> tuple[Hashable, ...]:
+        """Kernels are offered for merging only when they have one of these in common."""
+        return (graph.nodes[kernel.root].shape.dims,)
 
     def second_stage_attributes(self, graph: Graph, node: Node, blocks: Instruction) -> dict[str, str]:
         """The attributes of the fusion that finishes a split reduction."""

@@ -32,6 +32,7 @@ class FusionState:
         self.groups = Groups(len(graph.nodes))
         self.single_kernel_loops: set[int] = set()
         self.decisions: dict[Site, Choice] = {}
+        self.placed: list[tuple[int, int]] = []  # each node with the root of a kernel it went into, in order
         self.alternative: Alternative | None = None  # the one on offer; None once the episode is over
         self._queue: deque[Site] = deque()
         self._rounds_started = 0
@@ -45,7 +46,7 @@ class FusionState:
     def fork(self) -> FusionState:
         """An independent copy. Kernels are shared until one side changes them."""
         twin = copy.copy(self)
-        for name in ("kernels", "readers", "groups", "single_kernel_loops", "decisions", "_queue"):
+        for name in ("kernels", "readers", "groups", "single_kernel_loops", "decisions", "placed", "_queue"):
             setattr(twin, name, getattr(self, name).copy())
         self._unshared, twin._unshared = set(), set()
         return twin
@@ -172,6 +173,7 @@ class FusionState:
     def _start_kernel(self, node: Node, kind: Kind) -> None:
         kernel = self.kernels[node.id] = Kernel(self.graph, node, kind)
         self._unshared.add(node.id)
+        self.placed.append((node.id, node.id))
         for operand in kernel.inputs:
             self._add_reader(operand, node.id)
 
@@ -184,6 +186,7 @@ class FusionState:
             for operand in set(node.operands).difference(kernel.inputs):
                 self._add_reader(operand, root)
             kernel.add(self.graph, node)
+            self.placed.append((node.id, root))
         fused = set(roots)
         self.readers[node.id] = tuple([root for root in self.readers[node.id] if root not in fused])
 

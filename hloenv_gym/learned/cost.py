@@ -7,8 +7,6 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from hloenv_gym.fusion import opcodes
 from hloenv_gym.fusion.graph import Graph
 from hloenv_gym.fusion.kernel import Kernel
@@ -118,12 +116,21 @@ class CostModel:
         return _LAUNCH_NS + sum(self.total_ns(state, root) for root in state.kernels)
 
     @functools.cached_property
-    def xla_ns(self) -> float:
-        return self.plan_ns(FusionState(self.graph).play(as_xla))
+    def _xla_state(self) -> FusionState:
+        return FusionState(self.graph).play(as_xla)
 
     @functools.cached_property
-    def unfused_ns(self) -> np.ndarray:
-        """For each node, its time as a kernel of its own."""
-        graph = self.graph
-        once = [self.kernel_ns([Kernel(graph, node, node.kinds[0])]) for node in graph.nodes]
-        return np.array(once) * [graph.scopes[node.scope].trips for node in graph.nodes]
+    def xla_ns(self) -> float:
+        return self.plan_ns(self._xla_state)
+
+    @functools.cached_property
+    def xla_shares(self) -> list[float]:
+        """The time of XLA's kernels, shared out among their members by what each would cost alone."""
+        graph, state = self.graph, self._xla_state
+        alone = [1 + self.kernel_ns([Kernel(graph, node, node.kinds[0])]) for node in graph.nodes]
+        shares = [0.0] * len(graph.nodes)
+        for root, kernel in state.kernels.items():
+            scale = self.total_ns(state, root) / sum(alone[member] for member in kernel.members)
+            for member in kernel.members:
+                shares[member] += scale * alone[member]
+        return shares

@@ -179,7 +179,7 @@ def _add_work(graph: Graph, node: Node, read: Read, kind: Kind, amounts: dict[st
     elif opcode in opcodes.CONTRACTION:
         amounts[opcode if kind in (Kind.LIBRARY, Kind.NATIVE) else "loop_dot"] += read.count * node.fanout[0]
     elif opcode in opcodes.MOVEMENT:
-        if name := _movement_class(graph, node, read.axis):
+        if name := movement_class(graph, node, read.axis):
             amounts[name] += count * (len(node.operands) - 1 if opcode == "concatenate" else 1)
     else:
         amounts[opcode if opcode in ("scatter", "sort") else "opaque"] += (
@@ -189,7 +189,7 @@ def _add_work(graph: Graph, node: Node, read: Read, kind: Kind, amounts: dict[st
         )
 
 
-def _movement_class(graph: Graph, node: Node, axis: int) -> str | None:
+def movement_class(graph: Graph, node: Node, axis: int) -> str | None:
     """Moving data costs little unless it gets in the way of the innermost loop."""
     opcode = node.opcode
     if opcode in ("broadcast", "iota", "transpose"):

@@ -6,6 +6,7 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
@@ -13,7 +14,7 @@ from tqdm import tqdm
 
 from hloenv_gym.errors import HloEnvError, InvalidInput
 from hloenv_gym.fusion.emit import fused_module
-from hloenv_gym.hlo.source import Source, find_sources
+from hloenv_gym.hlo.source import Source, find_sources, read_inputs
 from hloenv_gym.hlo.text import print_module
 from hloenv_gym.measure.measurer import Measurer
 from hloenv_gym.measure.options import add_measuring_options, pool_from
@@ -35,6 +36,7 @@ def agent_parser(description: str | None, budget: float | None = None) -> argpar
     )
     add("--json", type=Path, metavar="FILE", help="write one line of JSON for each module")
     add("--save", type=Path, metavar="DIR", help="write each module's plan and fused HLO text")
+    add("--inputs", type=Path, metavar="FILE", help="your own inputs, as an .npz file")
     if budget is not None:
         add("--budget", type=float, default=budget, help="seconds for each module (default: %(default)g)")
     add_measuring_options(parser)
@@ -59,6 +61,9 @@ def guarded(command: Callable[[], int]) -> int:
 
 def run(agent: Agent, options: argparse.Namespace) -> int:
     sources = find_sources(options.paths or "all")
+    if options.inputs:
+        inputs = read_inputs(options.inputs)
+        sources = [replace(source, inputs=inputs) for source in sources]
     names = short_names([source.name for source in sources])
     budget = getattr(options, "budget", 0.0)
     if not budget >= 0:

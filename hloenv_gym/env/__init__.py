@@ -1,0 +1,1 @@
+"""The Gymnasium environments. docs/environments.md is their specification."""

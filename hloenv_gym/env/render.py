@@ -1,0 +1,28 @@
+"""An episode as text."""
+
+from hloenv_gym.fusion import opcodes
+from hloenv_gym.fusion.state import FusionState
+
+
+def render_text(name: str, state: FusionState) -> str:
+    nodes = state.graph.nodes
+    lines = [f"{name}: {len(nodes)} instructions, {len(state.decisions)} decisions taken"]
+    for root, kernel in sorted(state.kernels.items()):
+        node = nodes[root]
+        if node.opcode not in opcodes.PLUMBING:
+            members = " ".join(nodes[member].opcode for member in sorted(kernel.members))
+            others = [nodes[each].op.name for each in state.groups.group(root) if each != root]
+            remark = f" (merged with {', '.join(others)})" if others else ""
+            remark += " (one kernel)" * (root in state.single_kernel_loops)
+            lines.append(f"  {kernel.kind:<10} {node.op.name} {node.shape.text[:40]}: {members}{remark}")
+    if (alternative := state.alternative) is None:
+        return "\n".join([*lines, "no alternative is left"])
+    node = nodes[alternative.site.node]
+    into = ", ".join(nodes[root].op.name for root in alternative.consumers)
+    lines.append(
+        f"{alternative.site.question}: {node.op.name} = {node.shape.text[:40]} {node.opcode}"
+        + f" -> {into}" * bool(into)
+    )
+    return "\n".join(
+        [*lines, "choices: " + ", ".join(f"{each.value} {each.name}" for each in alternative.choices)]
+    )
