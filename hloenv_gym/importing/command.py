@@ -7,7 +7,6 @@ import io
 import re
 import runpy
 import sys
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
@@ -17,7 +16,7 @@ import numpy as np
 
 from hloenv_gym.errors import InvalidInput, import_extra
 from hloenv_gym.hlo.shapes import Shape, parse_shape
-from hloenv_gym.hlo.source import Source
+from hloenv_gym.hlo.source import Source, read_inputs
 from hloenv_gym.importing.jax_function import from_jax
 from hloenv_gym.importing.lowered import summary
 from hloenv_gym.importing.tensorflow_function import from_tensorflow
@@ -73,11 +72,7 @@ def _read_argument(text: str) -> list[Any]:
     if _SHAPE.fullmatch(text):
         return [parse_shape(text.replace(" ", ""))]
     if text.endswith((".npy", ".npz")):
-        try:
-            loaded = np.load(text)
-            return [loaded] if isinstance(loaded, np.ndarray) else list(loaded.values())
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise InvalidInput(f"cannot read arrays from {text}: {error}") from error
+        return list(read_inputs(text))
     try:
         return [ast.literal_eval(text)]
     except (ValueError, SyntaxError, TypeError) as error:

@@ -32,7 +32,8 @@ def from_jax(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Sour
     def trace(target: Callable[..., Any]) -> Any:
         def call(*traced: Any) -> Any:
             replaced = dict(zip(given, traced))
-            positional, named = tree.unflatten([replaced.get(at, leaf) for at, leaf in enumerate(leaves)])
+            filled = [replaced.get(at, leaf) for at, leaf in enumerate(leaves)]
+            positional, named = jax.tree.unflatten(tree, filled)
             return target(*positional, **named)
 
         try:

@@ -65,7 +65,10 @@ def _check_callable(function: object, name: str) -> None:
 
 def _tensor(tf: Any, leaf: Any) -> Any:
     if not isinstance(leaf, tf.TensorSpec):
-        return tf.convert_to_tensor(leaf)
+        try:
+            return tf.convert_to_tensor(leaf)
+        except (TypeError, ValueError) as error:
+            raise InvalidInput(f"TensorFlow takes no array of type {leaf.dtype}") from error
     if not leaf.shape.is_fully_defined():
         raise InvalidInput(f"XLA needs every dimension, and {leaf} leaves some open")
     return tf.zeros(leaf.shape, leaf.dtype)

@@ -111,7 +111,7 @@ def test_command_writes_module_and_inputs_and_keeps_64_bits(folder, results, out
         (["missing.py:f", "-o", "f.hlo"], "cannot load missing.py"),
         (["user.py:g", "-o", "f.hlo"], "defines no 'g'"),
         (["user.py:f", "f32(3)", "-o", "f.hlo"], "not a shape"),
-        (["user.py:f", "user.npy", "-o", "f.hlo"], "cannot read arrays"),
+        (["user.py:f", "user.npy", "-o", "f.hlo"], "cannot read user.npy"),
         (["user.py:f", "f.npz", "-o", "f.hlo"], "would overwrite"),
         (["user.py:f", "-o", "user.py"], "no name for an HLO file"),
         (["missing.keras", "-o", "f.hlo"], "no file missing.keras"),

@@ -108,6 +108,13 @@ def test_command_reads_saved_models(model, tmp_path, outputs_of):
         np.testing.assert_allclose(outputs_of(source)[0], model(normal(2, 8, 8, 3)).numpy(), rtol=1e-4)
 
 
+def test_command_gives_a_model_its_several_inputs(tf, tmp_path):
+    inputs = {"a": tf.keras.Input((3,), name="a"), "b": tf.keras.Input((2,), name="b")}
+    tf.keras.Model(inputs, tf.keras.layers.Concatenate()(list(inputs.values()))).save(tmp_path / "two.keras")
+    assert main([str(tmp_path / "two.keras"), "-o", str(tmp_path / "two.hlo")]) == 0
+    assert parameters((tmp_path / "two.hlo").read_text()) == [(1, 3), (1, 2)]
+
+
 def test_command_sees_that_a_plain_function_uses_tensorflow(tf, tmp_path):
     (tmp_path / "user.py").write_text("import tensorflow as tf\ndef f(x, n):\n    return tf.tile(x, [n])\n")
     assert main([f"{tmp_path}/user.py:f", "f32[3]", "2", "-o", str(tmp_path / "f.hlo")]) == 0
