@@ -1,6 +1,6 @@
 """Fusing finished kernels into one: siblings that read the same data, and a producer with its consumer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from itertools import pairwise
 
 from hloenv_gym.fusion import opcodes
@@ -14,16 +14,18 @@ def merge_candidates(graph: Graph, kernels: Mapping[int, Kernel]) -> list[tuple[
     pairs = {
         (b, a) for group in graph.xla.groups.values() for a, b in pairwise(group) if {a, b} <= kernels.keys()
     }
-    chains: dict[tuple[int, tuple[int, ...]], list[int]] = {}
+    chains: dict[tuple[int, Hashable], list[int]] = {}
     for root in sorted(kernels):
         kernel, shape = kernels[root], graph.nodes[root].shape
         if kernel.kind is not Kind.LOOP:
             continue
+        keys = graph.rules.merge_keys(graph, kernel)
         for shared in (*kernel.members, *kernel.inputs):
             node = graph.nodes[shared]
             is_data = node.opcode not in ("broadcast", "iota", "constant")
             if is_data and 4 * node.shape.elements >= shape.elements:
-                chains.setdefault((shared, shape.dims), []).append(root)
+                for key in keys:
+                    chains.setdefault((shared, key), []).append(root)
     for (shared, _), chain in chains.items():
         # A producer's only reader was offered it before.
         if len(chain) > 2 or chain[0] != shared or _has_other_readers(graph, kernels, shared, chain[-1]):
@@ -94,8 +96,16 @@ def _share_soundly(graph: Graph, parts: list[Kernel]) -> bool:
     for part in parts:
         for value in computed.intersection(part.inputs):
             node = graph.nodes[value]
-            if value not in roots or part.inputs[value].keys() != {SAME_INDEX} or node.rounding_matters:
+            if value not in roots or not _reads_in_step(graph, part, value) or node.rounding_matters:
                 return False
             if node.opcode in opcodes.IN_PLACE:
                 return False
     return True
+
+
+def _reads_in_step(graph: Graph, part: Kernel, value: int) -> bool:
+    """At the index that it writes, or, for a reduction, each element once."""
+    reads, elements = part.inputs[value], graph.nodes[value].shape.elements
+    if elements > graph.nodes[part.root].shape.elements:
+        return [read.count for read in reads.values()] == [elements]
+    return reads.keys() == {SAME_INDEX}

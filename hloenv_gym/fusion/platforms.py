@@ -1,6 +1,7 @@
 """The fusion rules of each platform."""
 
 from hloenv_gym.fusion.cpu_rules import CpuRules
+from hloenv_gym.fusion.gpu_rules import GpuRules
 from hloenv_gym.fusion.rules import Rules
 
-RULES: dict[str, type[Rules]] = {"cpu": CpuRules}
+RULES: dict[str, type[Rules]] = {"cpu": CpuRules, "gpu": GpuRules}

@@ -1,4 +1,4 @@
-"""Locks that give a worker a core to itself, among all processes of the host."""
+"""Locks that give a worker a core or a GPU to itself, among all processes of the host."""
 
 import contextlib
 import fcntl
@@ -6,6 +6,9 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
+
+_Name = TypeVar("_Name", int, str)
 
 # Not TMPDIR, which differs between processes that share the same cores.
 _LOCKS = Path("/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir())
@@ -35,12 +38,25 @@ def lock(name: str, *, wait: bool = True) -> Iterator[bool]:
 @contextlib.contextmanager
 def one_core(cores: Sequence[int], preferred: int) -> Iterator[int]:
     """Any free core, or else the preferred one once it is free."""
-    for core in (preferred, *cores):
-        with lock(f"core-{core}", wait=False) as is_held:
+    with _one_of("core", cores, preferred) as core:
+        yield core
+
+
+@contextlib.contextmanager
+def one_gpu(uuids: Sequence[str], preferred: str) -> Iterator[str]:
+    """Any free GPU, or else the preferred one once it is free."""
+    with _one_of("gpu", uuids, preferred) as uuid:
+        yield uuid
+
+
+@contextlib.contextmanager
+def _one_of(kind: str, names: Sequence[_Name], preferred: _Name) -> Iterator[_Name]:
+    for name in (preferred, *names):
+        with lock(f"{kind}-{name}", wait=False) as is_held:
             if is_held:
-                yield core
+                yield name
                 return
-    with lock(f"core-{preferred}"):
+    with lock(f"{kind}-{preferred}"):
         yield preferred
 
 

@@ -37,6 +37,10 @@ class Settings:
             raise InvalidInput("timeout and the memory limit must be positive, and the seed at least 0")
         object.__setattr__(self, "threads", "all" if self.threads == "all" else 1)
 
+    @property
+    def needs_gpu(self) -> bool:
+        return self.platform == "gpu" and not self.compile_only
+
 
 @dataclass(frozen=True)
 class Measurement:

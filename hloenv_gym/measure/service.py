@@ -9,14 +9,16 @@ import jax
 import jaxlib
 import numpy as np
 
-from hloenv_gym.hlo.hashing import kernel_census
+from hloenv_gym.errors import Unsupported
 from hloenv_gym.hlo.text import parse_module
 from hloenv_gym.measure.case import Case
+from hloenv_gym.measure.compile_only import CompiledCase
+from hloenv_gym.measure.gpu_timing import time_batches
 from hloenv_gym.measure.machine import describe_machine
 from hloenv_gym.measure.messages import Captured, NotPrepared
 from hloenv_gym.measure.records import Measurement, Settings
-from hloenv_gym.measure.timing import time_pairs
-from hloenv_gym.xla import profiler
+from hloenv_gym.measure.timing import Timing, time_pairs
+from hloenv_gym.xla import gpu_clock, profiler
 from hloenv_gym.xla.executable import Executable
 from hloenv_gym.xla.ingest import normalise
 from hloenv_gym.xla.inputs import InputMaker
@@ -24,23 +26,26 @@ from hloenv_gym.xla.platforms import backend_for
 
 _MOST_CASES = 128
 _SHARE_OF_MEMORY_FOR_CASES = 0.08
+_MOST_BYTES_ON_A_GPU = 2 * 2**30
 
 
 class Service:
     def __init__(self, settings: Settings, announce: Callable[[str], None]) -> None:
         jax.config.update("jax_enable_x64", True)  # or 64-bit inputs would be narrowed on their way in
-        if settings.platform == "cpu":
-            jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_platforms", "cuda,cpu" if settings.needs_gpu else "cpu")
         if settings.threads == 1:
             jax.config.update("jax_cpu_enable_async_dispatch", False)
         self._settings = settings
         self._announce = announce
-        self._backend = backend_for(settings.platform)
-        self._cases: dict[str, Case] = {}  # least recently used first
+        self._backend = backend_for(settings.platform, compile_only=settings.compile_only)
+        self._cases: dict[str, Case | CompiledCase] = {}  # least recently used first
 
     def describe(self) -> tuple[str, str]:
         """The machine, and the version of jaxlib."""
-        return describe_machine(), jaxlib.__version__
+        host, device = describe_machine(), self._backend.device_name
+        if self._settings.compile_only:
+            return f"compiled for {device or host}", jaxlib.__version__
+        return f"{device} on {host}" if device else host, jaxlib.__version__
 
     def capture(self, name: str, data: bytes, barriers: bool) -> Captured:
         self._announce("reading the module")
@@ -51,9 +56,14 @@ class Service:
 
     def prepare(self, key: str, text: str, inputs: Sequence[np.ndarray] | None) -> None:
         room = _SHARE_OF_MEMORY_FOR_CASES * self._settings.memory_gb * 2**30
+        room = min(room, _MOST_BYTES_ON_A_GPU) if self._settings.needs_gpu else room
         while len(self._cases) >= _MOST_CASES or sum(case.bytes for case in self._cases.values()) > room:
             del self._cases[next(iter(self._cases))]
-        self._cases[key] = Case(self._backend, text, inputs, self._settings.seed, self._announce)
+        if self._settings.compile_only:
+            self._cases[key] = CompiledCase(self._backend, text, self._announce)
+        else:
+            seed, memory_gb = self._settings.seed, self._settings.memory_gb
+            self._cases[key] = Case(self._backend, text, inputs, seed, self._announce, memory_gb)
 
     def measure(self, key: str, plan: str, seconds: float) -> Measurement:
         return self._measure(self._case(key), lambda: self._backend.compile_plan(parse_module(plan)), seconds)
@@ -67,43 +77,65 @@ class Service:
         case = self._case(key)
         self._announce("compiling the plan")
         executables = self._backend.compile_plan(parse_module(plan)), case.reference
-        ours, theirs = (kernel_census(each.module, buffer_copies=True) for each in executables)
-        found, expected = ([output.tobytes() for output in each.run(case.arguments)] for each in executables)
+        ours, theirs = (self._backend.census(each.module) for each in executables)
         differences = [f"extra {kind}" for kind in ours - theirs] + [f"no {kind}" for kind in theirs - ours]
-        return differences + ["other output bits"] * (found != expected)
+        if isinstance(case, CompiledCase):
+            return differences
+        self._announce("running the plan")
+        found, expected = (each.run(case.arguments) for each in executables)
+        if [each.tobytes() for each in found] == [each.tobytes() for each in expected]:
+            return differences
+        if self._backend.has_device_clock and _may_race(case.reference):
+            return differences + ["other outputs"] * (case.checker.check(found).status == "mismatch")
+        return [*differences, "other output bits"]
 
     def time_kernels(self, text: str, seconds: float) -> dict[str, float]:
         """The fewest nanoseconds that each instruction of a fused module took, on generated inputs."""
+        if self._settings.compile_only:
+            raise _needs_a_run("timing kernels")
         module = parse_module(text)
         self._announce("compiling kernels")
-        executable = self._backend.compile_plan(module)
+        executable = self._backend.compile_for_profile(module)
         self._announce("timing kernels")
         arguments = executable.put(InputMaker(module).quick(self._settings.seed))
-        runs = int(seconds * 1e9 / executable.time_ns(arguments))
-        durations = profiler.kernel_durations(profiler.record(executable, arguments, max(2, min(runs, 7))))
+        runs = max(2, min(int(seconds * 1e9 / executable.time_ns(arguments)), 7))
+        xspace = profiler.record(executable, arguments, runs)
+        if self._backend.has_device_clock:
+            durations = gpu_clock.kernel_durations(xspace, runs, on_host=gpu_clock.is_on_host(executable))
+        else:
+            durations = profiler.kernel_durations(xspace)
         return {name: min(values) for name, values in durations.items()}
 
     def profile(self, key: str, *arguments: Any) -> Any:
         from hloenv_gym.measure.profiling import profile_in_worker
 
-        return profile_in_worker(self._backend, self._case(key), self._announce, *arguments)
+        case = self._case(key)
+        if isinstance(case, CompiledCase):
+            raise _needs_a_run("a profile")
+        return profile_in_worker(self._backend, case, self._announce, *arguments)
 
     def evaluate(self, *arguments: Any) -> Any:
         from hloenv_gym.measure.evaluation import evaluate_in_worker
 
+        if self._settings.compile_only:
+            raise _needs_a_run("evaluating a module")
         return evaluate_in_worker(self._backend, self._settings, self._announce, *arguments)
 
-    def _case(self, key: str) -> Case:
+    def _case(self, key: str) -> Case | CompiledCase:
         if key not in self._cases:
             raise NotPrepared(key)
         self._cases[key] = self._cases.pop(key)
         return self._cases[key]
 
-    def _measure(self, case: Case, compile_plan: Callable[[], Executable], seconds: float) -> Measurement:
+    def _measure(
+        self, case: Case | CompiledCase, compile_plan: Callable[[], Executable], seconds: float
+    ) -> Measurement:
         self._announce("compiling the plan")
         started = time.perf_counter()
         plan = compile_plan()
         compile_seconds = time.perf_counter() - started
+        if isinstance(case, CompiledCase):
+            return replace(case.report(plan), compile_seconds=compile_seconds, machine=self.describe()[0])
         self._announce(f"running the plan{case.loop_warning}")
         verdict = case.checker.check(plan.run(case.arguments))
         result = Measurement(
@@ -119,7 +151,7 @@ class Service:
             return result
         self._announce("timing the plan")
         started = time.perf_counter()
-        timing = time_pairs(self._timer(case.reference, case), self._timer(plan, case), seconds)
+        timing = self._time(case, plan, seconds)
         return replace(
             result,
             speedup=timing.speedup,
@@ -131,6 +163,16 @@ class Service:
             timing_seconds=time.perf_counter() - started,
         )
 
+    def _time(self, case: Case, plan: Executable, seconds: float) -> Timing:
+        if not self._backend.has_device_clock:
+            return time_pairs(self._timer(case.reference, case), self._timer(plan, case), seconds)
+
+        def timer(sides: Sequence[int]) -> list[float | None]:
+            self._announce("timing the plan")
+            return gpu_clock.time_runs([(case.reference, plan)[side] for side in sides], case.arguments)
+
+        return time_batches(timer, seconds)
+
     def _timer(self, executable: Executable, case: Case) -> Callable[[int], float]:
         def timer(repeats: int) -> float:
             nanoseconds = executable.time_ns(case.arguments, repeats)
@@ -139,3 +181,12 @@ class Service:
             return nanoseconds
 
         return timer
+
+
+def _needs_a_run(what: str) -> Unsupported:
+    return Unsupported(f"{what} needs to run code, which --compile-only rules out")
+
+
+def _may_race(executable: Executable) -> bool:
+    """On a GPU, scatters and library calls may add in another order on every run."""
+    return any(each.opcode in ("scatter", "custom-call") for each in executable.module.instructions())

@@ -16,8 +16,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Protocol
 
-from hloenv_gym.errors import HloEnvError, WorkerCrash, WorkerTimeout
+from hloenv_gym.errors import HloEnvError, Unsupported, WorkerCrash, WorkerTimeout
 from hloenv_gym.measure import cores
+from hloenv_gym.measure.gpus import Gpu, visible_gpus
 from hloenv_gym.measure.machine import usable_cores
 from hloenv_gym.measure.records import Settings
 
@@ -27,6 +28,8 @@ _KEEP_FREED_MEMORY = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
 }
+# Left alone, JAX would take three quarters of the GPU's memory at once.
+_SHARE_THE_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_CUDA_VISIBLE_DEVICES": "all"}
 _START_SECONDS = 120.0
 _POLL_SECONDS = 0.1
 _CALLS_BEFORE_RENEWAL = 1000  # XLA keeps a little memory from every compile
@@ -42,12 +45,14 @@ class Worker(Protocol):
 
 
 class LocalWorker:
-    """A child process, started at the first call. While it works it has a core, or all, to itself."""
+    """A child process, started at the first call. While it works it has a core, all, or a GPU to itself."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._cores = usable_cores()
         self._core = self._cores[-1 - os.getpid() % len(self._cores)]
+        self._gpus = {gpu.uuid: gpu for gpu in _required_gpus()} if settings.needs_gpu else {}
+        self._gpu: Gpu | None = None
         self._child: _Child | None = None
         self._turn = threading.Lock()
 
@@ -74,7 +79,13 @@ class LocalWorker:
 
     @contextlib.contextmanager
     def _exclusive(self) -> Iterator[int | None]:
-        if self._settings.threads == "all":
+        if self._gpus:
+            # Compiles hold the lock too, since XLA's autotuner times kernels. It needs many cores for that.
+            uuids = [self._gpu.uuid] if self._gpu and self._child else list(self._gpus)
+            with cores.one_gpu(uuids, uuids[0]) as uuid:
+                self._gpu = self._gpus[uuid]
+                yield None
+        elif self._settings.threads == "all":
             with cores.all_cores(self._cores):
                 yield None
         else:
@@ -85,15 +96,24 @@ class LocalWorker:
         if self._child is not None and not self._child.is_usable():
             self.close()
         if self._child is None:
-            self._child = _Child(self._settings, core)
+            self._child = _Child(self._settings, core, self._gpu)
         elif core is not None and core != self._core:
             cores.pin(self._child.process.pid, core)
         self._core = self._core if core is None else core
         return self._child
 
 
+def _required_gpus() -> list[Gpu]:
+    if gpus := visible_gpus():
+        return gpus
+    raise Unsupported(
+        'no NVIDIA GPU is visible. The platform "gpu" needs one, and the "gpu" extra (pip install ".[gpu]"). '
+        'Use the platform "cpu", or --compile-only to compile for an H100 without running anything'
+    )
+
+
 class _Child:
-    def __init__(self, settings: Settings, core: int | None) -> None:
+    def __init__(self, settings: Settings, core: int | None, gpu: Gpu | None) -> None:
         self._memory_limit = settings.memory_gb * 2**30
         self._owner = os.getpid()
         self._calls = 0
@@ -101,7 +121,7 @@ class _Child:
         ours, theirs = socket.socketpair()
         self._connection = Connection(ours.detach())
         with theirs:
-            self.process = _spawn(settings, core, theirs.fileno(), self._log.fileno())
+            self.process = _spawn(core, gpu, theirs.fileno(), self._log.fileno())
         self.end = weakref.finalize(self, _end, self.process, self._owner, self._connection, self._log)
         try:
             outcome, value = self.request(settings, _START_SECONDS)
@@ -150,12 +170,13 @@ class _Child:
         )
 
 
-def _spawn(settings: Settings, core: int | None, channel: int, log: int) -> subprocess.Popen[bytes]:
+def _spawn(core: int | None, gpu: Gpu | None, channel: int, log: int) -> subprocess.Popen[bytes]:
     """Not multiprocessing: vector environments run in daemons, which may have no such children."""
     package_parent = str(Path(__file__).parents[2])
     environment = {
         **os.environ,
-        **(_KEEP_FREED_MEMORY if settings.threads == 1 else {}),
+        **({} if core is None else _KEEP_FREED_MEMORY),
+        **({"CUDA_VISIBLE_DEVICES": gpu.selector, **_SHARE_THE_GPU} if gpu else {}),
         "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), package_parent])),
         "OPENBLAS_NUM_THREADS": os.environ.get("OPENBLAS_NUM_THREADS", "") if core is None else "1",
     }

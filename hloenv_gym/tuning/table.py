@@ -4,7 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from hloenv_gym.measure.records import geometric_mean
+from hloenv_gym.measure.records import Measurement, geometric_mean
 from hloenv_gym.tuning.task import Result
 
 _WIDEST_NAME = 48
@@ -35,12 +35,24 @@ def duration(nanoseconds: float | None) -> str:
     return f"{nanoseconds / 1e3:.1f} us"
 
 
+def _compiled_figures(measured: Measurement) -> str:
+    figures = [
+        f"kernels {measured.reference_kernels} -> {measured.plan_kernels}",
+        f"temporary bytes {measured.reference_temp_bytes:,} -> {measured.plan_temp_bytes:,}",
+    ]
+    if measured.reference_estimate_ns or measured.plan_estimate_ns:
+        before, after = duration(measured.reference_estimate_ns), duration(measured.plan_estimate_ns)
+        figures.append(f"XLA's estimate {before} -> {after}")
+    return "XLA -> plan: " + "; ".join(figures)
+
+
 class Table:
     def __init__(self, names: Mapping[str, str]) -> None:
         self._names = {path: printable(name) for path, name in names.items()}
         self._width = min(max(map(len, ["module", *self._names.values()])), _WIDEST_NAME)
         self._speedups: dict[str, list[float]] = defaultdict(list)  # by machine
         self._statuses: Counter[str] = Counter()
+        self._targets: set[str] = set()  # of plans that were only compiled
 
     def header(self) -> str:
         return self._line(
@@ -63,6 +75,9 @@ class Table:
             measured.status,
         )
         remarks = [*(problem.notes if problem else ()), measured.message]
+        if measured.status == "compiled":
+            self._targets.add(measured.machine)
+            remarks.append(_compiled_figures(measured))
         return line + "".join(f"\n    {printable(remark)}" for remark in remarks if remark)
 
     def footer(self) -> str:
@@ -70,6 +85,7 @@ class Table:
             f"geometric mean speed-up: {geometric_mean(found):.3f}x over {len(found)} verified, on {machine}"
             for machine, found in self._speedups.items()
         ]
+        lines += [f"{target}: nothing was run, so there is no speed-up" for target in sorted(self._targets)]
         return "\n".join(
             ["", *lines, ", ".join(f"{count} {status}" for status, count in self._statuses.items())]
         )

@@ -17,11 +17,14 @@ from hloenv_gym.xla.convert import proto_to_text, to_stablehlo
 from hloenv_gym.xla.executable import Executable
 
 
-class _Captured(Exception):
+class Captured(Exception):
     """Raised in the hook, to skip code generation."""
 
 
 class Backend(ABC):
+    device_name = ""  # of an accelerator
+    has_device_clock = False  # whether runs are timed on the device, and not on the host
+
     @abstractmethod
     def capture(self, text: str, *, barriers: bool) -> tuple[str, list[str]]:
         """XLA's fused module before copy insertion, and the bodies of the loops it makes one kernel.
@@ -48,11 +51,34 @@ class Backend(ABC):
     def compile_plan(self, plan: Module) -> Executable:
         """An executable that holds exactly the plan's kernels, or a RouteError."""
         executable = self._compile_unchecked(plan)
-        check_kernels(plan, executable.module)
+        self._check(plan, executable.module)
         return executable
 
-    def _compile_through(self, text: str, off: Collection[str], transform: hook.Transform) -> Executable:
+    def compile_for_profile(self, plan: Module) -> Executable:
+        """Like `compile_plan`, for an executable whose kernels the profiler can tell apart."""
+        return self.compile_plan(plan)
+
+    def census(self, module: Module) -> Counter[str]:
+        """The kernels and copies of a compiled module, by opcode and hash."""
+        return kernel_census(module, buffer_copies=True)
+
+    def estimate_ns(self, executable: Executable) -> float | None:
+        """XLA's own guess at the run time, where it makes one."""
+        return None
+
+    def _check(self, plan: Module, compiled: Module) -> None:
+        check_kernels(plan, compiled)
+
+    def _compile_through(
+        self,
+        text: str,
+        off: Collection[str],
+        transform: hook.Transform,
+        flags: Mapping[str, str | bool] | None = None,
+    ) -> Executable:
         options = xla_client.CompileOptions()
+        if flags:
+            options.env_option_overrides = list(flags.items())
         # XLA ignores a name that it does not know, and its versions differ in spaces and underscores.
         names = {spelling for name in off for spelling in (name, name.replace(" ", "_"))}
         options.executable_build_options.debug_options.xla_disable_hlo_passes = ",".join(sorted(names))
@@ -71,11 +97,11 @@ class Backend(ABC):
 
     def _module_at_hook(self, text: str, off: Collection[str]) -> str:
         def stop(proto: bytes) -> None:
-            raise _Captured(proto)
+            raise Captured(proto)
 
         try:
             self._compile_through(text, off, stop)
-        except _Captured as captured:
+        except Captured as captured:
             return proto_to_text(captured.args[0], metadata=True)
         raise route_error("its compiler hook cannot stop a compile")
 
