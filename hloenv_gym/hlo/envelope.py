@@ -60,9 +60,8 @@ def unwrap(data: bytes) -> Content:
     text = _decoded(data)
     if not text.strip():
         raise InvalidInput("it is empty")
-    if "HloModule" in text or _ENTRY.search(text):
-        if hlo := _hlo_part(text):
-            return Content(Form.HLO, hlo)
+    if ("HloModule" in text or _ENTRY.search(text)) and (hlo := _hlo_part(text)):
+        return Content(Form.HLO, hlo)
     if mlir := _MLIR_START.search(text):
         return Content(Form.STABLEHLO, _mlir_part(text, mlir.start()))
     if _TEXT_PROTO.search(start):

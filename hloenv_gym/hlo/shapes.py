@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from hloenv_gym.errors import InvalidInput
 
-_ARRAY = re.compile(r"([a-z]\w*)\[([\d,<=?]*)\](?:\{([\d,]*)(?::[^{}]*)?\})?")
+_ARRAY = re.compile(r"([a-z]\w*)\[([\d,<=?]{0,999})\](?:\{([\d,]{0,999})(?::[^{}]*)?\})?")
 _INDEX_COMMENT = re.compile(r"/\*.*?\*/")
 
 
@@ -118,8 +118,8 @@ def parse_shape(text: str) -> Shape:
 
 def _array(match: re.Match[str]) -> Shape:
     dtype, dims_text, layout = match.groups()
-    # A dynamic dimension counts at its bound.
-    dims = tuple(int(size) for size in re.findall(r"\d+", dims_text))
+    # A dynamic dimension counts at its bound, or as 0 if it has none.
+    dims = tuple(int(size) for size in re.findall(r"\d+", dims_text.replace("?", "0")))
     order = tuple(map(int, re.findall(r"\d+", layout))) if layout else tuple(reversed(range(len(dims))))
     if sorted(order) != list(range(len(dims))):
         raise InvalidInput(f"the layout of {match[0][:80]!r} does not fit its dimensions")

@@ -1,6 +1,5 @@
 """One module inside the worker: XLA's executable, inputs that tell plans apart, and XLA's outputs."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,6 +8,7 @@ from hloenv_gym.hlo.ir import Module
 from hloenv_gym.hlo.limits import check_memory
 from hloenv_gym.hlo.text import parse_module
 from hloenv_gym.measure.compare import Checker, finite_share, tolerance_for, varies
+from hloenv_gym.measure.records import Settings
 from hloenv_gym.xla.backend import Backend
 from hloenv_gym.xla.inputs import STYLES, InputMaker
 
@@ -23,14 +23,14 @@ class Case:
         inputs: Sequence[np.ndarray] | None,
         seed: int,
         announce: Callable[[str], None],
-        memory_gb: float = math.inf,
+        memory_gb: float | None = None,
     ) -> None:
         self.text = text
         module = parse_module(text)
         announce("compiling XLA's own plan")
         self.reference = backend.compile_stock(text)
         sizes = self.reference.memory()
-        check_memory(sizes["argument"], sizes["output"], sizes["temp"], memory_gb)
+        check_memory(sizes["argument"], sizes["output"], sizes["temp"], memory_gb or Settings().memory_gb)
         self._announce = announce
         self.loop_warning = _loop_warning(self.reference.module, has_own_inputs=inputs is not None)
         self._maker = InputMaker(module)

@@ -1,17 +1,19 @@
 """The one interface for measuring. It works the same over a local process and a remote one."""
 
 import functools
+import re
 from collections.abc import Mapping
 from typing import Any, Self
 
-from hloenv_gym.errors import HloEnvError
+from hloenv_gym.errors import HloEnvError, InvalidInput, WorkerCrash
 from hloenv_gym.fusion.emit import fused_module
 from hloenv_gym.fusion.plan import Plan
 from hloenv_gym.fusion.state import FusionState
+from hloenv_gym.hlo.limits import check_memory
 from hloenv_gym.hlo.source import Source
 from hloenv_gym.hlo.text import print_module
 from hloenv_gym.measure.cache import Key, MeasurementCache
-from hloenv_gym.measure.messages import NotPrepared
+from hloenv_gym.measure.messages import Captured, NotPrepared
 from hloenv_gym.measure.problem import Problem
 from hloenv_gym.measure.records import Measurement, Settings
 from hloenv_gym.measure.worker import LocalWorker, Worker
@@ -47,8 +49,23 @@ class Measurer:
 
     def load(self, source: Source) -> Problem:
         """Raises an HloEnvError that names the cause when the module cannot be used."""
-        captured = self.worker.call("capture", source.name, source.read(), source.barriers)
-        return Problem.of(source, captured, self.settings.platform)
+        problem = Problem.of(source, self._capture(source), self.settings.platform)
+        if not self.settings.compile_only:
+            entry = problem.graph.module.entry
+            arguments = sum(parameter.shape.bytes for parameter in entry.parameters())
+            check_memory(arguments, entry.by_name()[entry.root].shape.bytes, 0, self.settings.memory_gb)
+        return problem
+
+    def _capture(self, source: Source) -> Captured:
+        try:
+            return self.worker.call("capture", source.name, source.read(), source.barriers)
+        except WorkerCrash as error:
+            # XLA's parsers answer some malformed modules by aborting.
+            if re.match(r"the worker died \(SIG(ABRT|SEGV|FPE|ILL)\) while reading the module", str(error)):
+                raise InvalidInput(
+                    f"{source.name}: it is malformed, and XLA's reader gave up: {error}"
+                ) from error
+            raise
 
     def measure(
         self,

@@ -1,6 +1,6 @@
 """What JAX's CUDA kernels of 2022 compute, in array operations. Factorisations take one matrix.
 
-Results follow LAPACK: factors packed into one matrix, pivots that count from 1, and an `info` of 0 on success.
+As in LAPACK: factors packed into one matrix, pivots that count from 1, and an `info` of 0 on success.
 """
 
 import jax.numpy as jnp

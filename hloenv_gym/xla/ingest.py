@@ -12,9 +12,10 @@ from hloenv_gym.hlo.unfuse import unfuse
 from hloenv_gym.xla.backend import first_line
 from hloenv_gym.xla.convert import proto_to_text, to_proto
 from hloenv_gym.xla.cuda_calls import rewrite_cuda_calls
+from hloenv_gym.xla.newer_operations import expand_newer_operations
 from hloenv_gym.xla.reading import SyntaxProblem, printed_by_xla
 from hloenv_gym.xla.seeding import fill_elided_constants, seed_random_operations
-from hloenv_gym.xla.support import check_custom_calls, check_one_device
+from hloenv_gym.xla.support import check_custom_calls, check_device_count, check_one_device
 
 
 def normalise(name: str, data: bytes) -> tuple[str, list[str]]:
@@ -34,6 +35,7 @@ def normalise(name: str, data: bytes) -> tuple[str, list[str]]:
 
 def _read(data: bytes) -> Module:
     content = unwrap(data)
+    check_device_count(code_of(content.text))
     text = printed_by_xla(content)
     if content.form is not Form.HLO:
         limits.check_code(code_of(text))
@@ -48,6 +50,7 @@ def _make_plain(module: Module) -> list[str]:
     if count := unfuse(module):
         notes.append(f"it was already fused: opened {_counted(count, 'fusion')}, to decide afresh")
     flatten_signature(module)
+    expand_newer_operations(module)
     if targets := rewrite_cuda_calls(module):
         notes.append(f"rewrote the CUDA calls {', '.join(targets)} as plain HLO")
     if count := seed_random_operations(module):

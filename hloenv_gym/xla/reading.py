@@ -11,12 +11,10 @@ from hloenv_gym.hlo import versions
 from hloenv_gym.hlo.envelope import Content, Form
 from hloenv_gym.xla.backend import first_line
 from hloenv_gym.xla.convert import from_stablehlo, proto_to_text, to_proto
-from hloenv_gym.xla.support import several_devices
 
 _HLO_ERROR = re.compile(r"^was parsing (\d+):(\d+): error: (.*)", re.MULTILINE)
 _MLIR_ERROR = re.compile(r"-:(\d+):(\d+): error: (.*)")
 _UNKNOWN_ATTRIBUTE = re.compile(r'unexpected attribute "([\w\-]+)"')
-_DEVICE_COUNT = re.compile(r"mhlo\.(num_partitions|num_replicas) = (\d{1,9})")
 _WRAPPERS = 2  # an HloSnapshot holds an HloProto, which holds the module, each as its first field
 _MOST_UNKNOWN_ATTRIBUTES = 20
 
@@ -64,9 +62,6 @@ def _parsed(original: str) -> bytes:
 
 
 def _converted(content: Content) -> bytes:
-    for key, count in _DEVICE_COUNT.findall(content.text):
-        if int(count) > 1:
-            raise several_devices(f"{key} = {count}")
     text = versions.mark_elided_in_mlir(content.text)
     try:
         return from_stablehlo(text or content.data)
@@ -76,6 +71,8 @@ def _converted(content: Content) -> bytes:
         if "?x" in text:
             raise Unsupported("it has dynamic shapes; lower it for fixed sizes") from error
         raise
+    except (ValueError, MemoryError) as error:  # damaged bytecode claims sizes that cannot be
+        raise InvalidInput(f"XLA cannot read it as {content.form.value}: {first_line(error)}") from error
 
 
 def _from_proto(data: bytes) -> str:

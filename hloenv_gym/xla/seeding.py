@@ -61,7 +61,7 @@ def _literal(rng: np.random.Generator, shape: Shape, positions: int | None) -> s
 
 
 def _float_words(rng: np.random.Generator, shape: Shape) -> list[str]:
-    """A matrix or a filter is scaled as a network's weights are. A vector may be a variance, so is positive."""
+    """A matrix or filter is scaled like a network's weights. A vector may be a variance, so is positive."""
     is_weights = sum(size > 1 for size in shape.dims) > 1 and shape.dtype != "f8e8m0fnu"
     values = random_floats(rng, array_shape("f64", (_LEVELS, 2)), "normal" if is_weights else "positive")
     values /= math.sqrt(max(math.prod(shape.dims[:-1]), 1)) if is_weights else 1

@@ -5,6 +5,7 @@ partitions to it. StableHLO has by then lost layouts and configs, so at the hook
 is put back as the plan has it, and layouts are carried on through whatever XLA added.
 """
 
+import functools
 import re
 from dataclasses import replace
 
@@ -19,42 +20,53 @@ from hloenv_gym.hlo.ir import (
     rename_called,
 )
 from hloenv_gym.hlo.shapes import Shape, tuple_shape
+from hloenv_gym.xla.aliases import Aliases
 
 _TAG = re.compile(r'hloenv_tag="(\d+)"')
 _PARTITIONS = re.compile(r'"outer_dimension_partitions":\[[^\]]+\]')
 _TRIP_COUNT = re.compile(r'"known_trip_count":\{[^}]*\}')
 _UNTAGGED = ("parameter", "tuple", "get-tuple-element", "opt-barrier", "after-all")
+_SIGNATURE = "entry_computation_layout"
 _ADDED = "_"  # ends the name of whatever comes from the stand-in, so that it cannot clash with the plan's
 
 
 class StandIn:
     def __init__(self, plan: Module) -> None:
         self._plan = plan
-        self._originals: list[tuple[Instruction, list[Instruction]]] = []
+        self._originals: list[
+            tuple[Instruction, list[Instruction], str]
+        ] = []  # with operands and computation
         self.module = replace(plan, computations=dict(plan.computations), tables="")
         for computation in plan.scheduled():
             named = computation.by_name()
-            tagged = [self._tagged(instruction, named) for instruction in computation.instructions]
+            tagged = [self._tagged(each, named, computation.name) for each in computation.instructions]
             self.module.computations[computation.name] = replace(computation, instructions=tagged)
 
-    def _tagged(self, instruction: Instruction, named: dict[str, Instruction]) -> Instruction:
+    def _tagged(
+        self, instruction: Instruction, named: dict[str, Instruction], computation: str
+    ) -> Instruction:
         if instruction.opcode in _UNTAGGED:
             return instruction
         tag = f'{{hloenv_tag="{len(self._originals)}"}}'
-        self._originals.append((instruction, [named[name] for name in instruction.operands]))
+        self._originals.append((instruction, [named[name] for name in instruction.operands], computation))
         return replace(instruction, attrs={**instruction.attrs, "frontend_attributes": tag})
 
     def restore(self, compiled: Module) -> Module:
         """The plan, with all that XLA added to the stand-in."""
         result = replace(compiled, computations=dict(self._plan.computations), tables="")
-        result.entry_name = self._restore(compiled, compiled.entry_name, None, result, in_one_kernel=False)
+        # The plan's signature says how narrow integers are packed, which a pass that is off would set.
+        arguments = [parameter.shape for parameter in self._plan.entry.parameters()]
+        result.attrs = {**compiled.attrs, **{k: v for k, v in self._plan.attrs.items() if k == _SIGNATURE}}
+        result.entry_name = self._restore(
+            compiled, compiled.entry_name, arguments, result, in_one_kernel=False
+        )
         return result
 
     def _restore(
         self,
         compiled: Module,
         name: str,
-        arguments: list[Shape] | None,
+        arguments: list[Shape],
         result: Module,
         *,
         in_one_kernel: bool,
@@ -63,9 +75,10 @@ class StandIn:
         source = compiled.computations[name]
         done: dict[str, Instruction] = {}
         taken: set[str] = set()
+        instructions: list[Instruction] = []
         for instruction in source.instructions:
             operands = [done[operand] for operand in instruction.operands]
-            original = self._original(instruction, operands)
+            original, operands = self._original(instruction, operands)
             restored = Instruction(
                 original.name if original and original.name not in taken else instruction.name + _ADDED,
                 original.shape if original else _carried_shape(instruction, operands, arguments),
@@ -82,26 +95,75 @@ class StandIn:
                 restored.attrs.pop("backend_config", None)
             if edges := instruction.attrs.get("control-predecessors"):
                 restored.attrs["control-predecessors"] = NAME.sub(lambda match: done[match[0]].name, edges)
-            done[instruction.name] = restored
+            instructions.append(restored)
+            if instruction.opcode == "fusion" and len(instruction.shape.parts) < len(restored.shape.parts):
+                instructions += self._outputs_in_use(instruction, restored)
+            done[instruction.name] = instructions[-1]
             taken.add(restored.name)
         name += _ADDED
-        result.computations[name] = Computation(name, list(done.values()), done[source.root].name)
+        result.computations[name] = Computation(name, instructions, done[source.root].name)
         return name
 
-    def _original(self, instruction: Instruction, operands: list[Instruction]) -> Instruction | None:
+    def _original(
+        self, instruction: Instruction, operands: list[Instruction]
+    ) -> tuple[Instruction | None, list[Instruction]]:
+        """The plan's instruction, if this is one of them, and the operands that it is to get."""
         tag = _TAG.search(instruction.attrs.get("frontend_attributes", ""))
         if tag is None:
-            return None
-        original, expected = self._originals[int(tag[1])]
+            return None, operands
+        original, expected, computation = self._originals[int(tag[1])]
         if original.opcode != instruction.opcode:  # a tag spreads to the tuples and copies around its owner
-            return None
+            return None, operands
         if original.opcode == "copy" and operands[0].shape != expected[0].shape:
-            return None
+            return None, operands
+        if original.opcode == "fusion" and len(operands) < len(expected):
+            origins = [self._aliases.origin(computation, name) for name in original.operands]
+            if len(set(origins)) == len(operands):
+                kept = dict(zip(dict.fromkeys(origins), operands))
+                operands = [kept[origin] for origin in origins]
         if original.opcode not in CONTROL_FLOW and [o.shape for o in operands] != [o.shape for o in expected]:
             raise RouteError(
                 f"the operands of {original.name} changed their shapes on the way through StableHLO"
             )
-        return original
+        return original, operands
+
+    @functools.cached_property
+    def _aliases(self) -> Aliases:
+        return Aliases(self._plan)
+
+    @functools.cached_property
+    def _used_outputs(self) -> dict[tuple[str, str], set[int]]:
+        used: dict[tuple[str, str], set[int]] = {}
+        for computation in self._plan.scheduled():
+            for each in computation.instructions:
+                if each.opcode == "get-tuple-element":
+                    used.setdefault((computation.name, each.operands[0]), set()).update(each.ints("index"))
+        return used
+
+    def _outputs_in_use(self, stand_in: Instruction, fusion: Instruction) -> list[Instruction]:
+        """XLA drops a stand-in's unused outputs, such as an argmax's maximum, and renumbers the others.
+
+        The last of the instructions returned has the shape that the stand-in's users expect.
+        """
+        original, _, computation = self._originals[
+            int(_TAG.findall(stand_in.attrs["frontend_attributes"])[0])
+        ]
+        parts = [
+            Instruction(
+                f"{fusion.name}_{index}{_ADDED}output",
+                fusion.shape.parts[index],
+                "get-tuple-element",
+                [fusion.name],
+                {"index": str(index)},
+            )
+            for index in sorted(self._used_outputs.get((computation, original.name), ()))
+        ]
+        if [part.shape.dims for part in parts] != [leaf.dims for leaf in stand_in.shape.leaves()]:
+            raise RouteError(f"the outputs of {original.name} changed on the way through StableHLO")
+        if not stand_in.shape.is_tuple:
+            return parts
+        shape = tuple_shape(part.shape for part in parts)
+        return [*parts, Instruction(f"{fusion.name}{_ADDED}outputs", shape, "tuple", [p.name for p in parts])]
 
     def _restore_control_flow(
         self,
@@ -131,12 +193,10 @@ class StandIn:
             _wrap_in_one_kernel(restored, result)
 
 
-def _carried_shape(
-    instruction: Instruction, operands: list[Instruction], arguments: list[Shape] | None
-) -> Shape:
+def _carried_shape(instruction: Instruction, operands: list[Instruction], arguments: list[Shape]) -> Shape:
     match instruction.opcode:
         case "parameter":
-            return arguments[int(instruction.literal or 0)] if arguments else instruction.shape
+            return arguments[int(instruction.literal or 0)]
         case "tuple":
             return tuple_shape(operand.shape for operand in operands)
         case "get-tuple-element":

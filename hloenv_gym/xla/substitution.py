@@ -14,12 +14,16 @@ from hloenv_gym.xla.convert import from_stablehlo, proto_to_text
 from hloenv_gym.xla.inputs import numpy_dtype
 
 
-def lower_into(module: Module, name: str, function: Callable[..., Any], shapes: Sequence[Shape]) -> str:
-    """Add `function` to the module's computations, and return its name there."""
+def lower_into(
+    module: Module, name: str, function: Callable[..., Any], shapes: Sequence[Shape], platform: str = "tpu"
+) -> str:
+    """Add `function` to the module's computations, and return its name there.
+
+    The default platform gives plain HLO where the CPU's rules would emit LAPACK calls and loops.
+    """
     with jax.enable_x64():
         arguments = [jax.ShapeDtypeStruct(shape.dims, numpy_dtype(shape.dtype)) for shape in shapes]
-        # For the CPU, JAX would emit LAPACK calls and roll random numbers into a loop.
-        lowered = jax.jit(function, keep_unused=True).trace(*arguments).lower(lowering_platforms=("tpu",))
+        lowered = jax.jit(function, keep_unused=True).trace(*arguments).lower(lowering_platforms=(platform,))
     part = parse_module(proto_to_text(from_stablehlo(lowered.as_text())))
     prefix = f"{name}.{len(module.computations)}."
     for computation in part.computations.values():

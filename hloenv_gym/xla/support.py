@@ -12,33 +12,38 @@ from hloenv_gym.xla.convert import registered_custom_calls
 # XLA's own passes turn these into ordinary instructions.
 _EXPANDED_BY_XLA = frozenset({"Qr", "ProductOfElementaryHouseholderReflectors", "Eigh"})
 _HOST_TRANSFERS = frozenset({"infeed", "outfeed", "send", "recv"})
+_DEVICE_COUNT = re.compile(r"(num_partitions|num_replicas|replica_count) ?= ?(\d{1,9})")
 _TILES = re.compile(r"devices=\[([\d,]+)\]")
 _OTHER_DEVICE = re.compile(r"device=[1-9]")
 _MESH = re.compile(r"(?:mesh<\[|mesh\[)[^\]]*=(?:[2-9]|\d\d)")
 _IOTA_GROUPS = re.compile(r"\[([\d,]+)\]<=")
 
 
-def several_devices(evidence: str) -> Unsupported:
+def _several_devices(evidence: str) -> Unsupported:
     return Unsupported(
         f"it is a module for several devices ({evidence[:120]}); lower the function for one device, unsharded"
     )
 
 
+def check_device_count(text: str) -> None:
+    """In the user's text, since a proto does not keep these."""
+    for key, count in _DEVICE_COUNT.findall(text):
+        if int(count) > 1:
+            raise _several_devices(f"{key}={count}")
+
+
 def check_one_device(module: Module) -> None:
-    for key in ("num_partitions", "replica_count"):
-        if int(module.attrs.get(key, 1)) > 1:
-            raise several_devices(f"{key}={module.attrs[key]}")
     if _MESH.search(module.attrs.get("frontend_attributes", "")):
-        raise several_devices("its header names a mesh")
+        raise _several_devices("its header names a mesh")
     for instruction in module.instructions():
         attrs = instruction.attrs
         sharding = attrs.get("sharding", "")
         if _OTHER_DEVICE.search(sharding) or any(map(_is_several, _TILES.findall(sharding))):
-            raise several_devices(f"{instruction.name} has sharding={sharding}")
+            raise _several_devices(f"{instruction.name} has sharding={sharding}")
         groups = attrs.get("replica_groups", "") + attrs.get("source_target_pairs", "")
         sizes = _IOTA_GROUPS.match(groups)
         if _is_several(sizes[1]) if sizes else _MESH.search(groups) or re.match(r"\{.*[1-9]", groups):
-            raise several_devices(f"{instruction.name} is {instruction.opcode} over {groups}")
+            raise _several_devices(f"{instruction.name} is {instruction.opcode} over {groups}")
         if instruction.opcode in _HOST_TRANSFERS:
             raise Unsupported(
                 f"{instruction.name} ({instruction.opcode}) exchanges data with a host or another device; "
