@@ -26,6 +26,7 @@ from hloenv_gym.xla.inputs import STYLES, InputMaker
 DEFAULT_RUNS = 10
 WARM_UP_RUNS = 2
 _MOST_SPANS = 200_000  # when the number of runs is left open: a trace of about 30 MB
+_MOST_RESERVED_BYTES = 256 << 20
 
 
 class _PhaseLog:
@@ -71,6 +72,7 @@ def profile_in_worker(
             InputMaker(module).make(0, STYLES[0])
     arguments = _to_device(log, module, case)
     runs = runs or _affordable_runs(log, case)
+    _reserve_memory(executables, runs + WARM_UP_RUNS)
     if not include_setup:
         for side in SIDES * WARM_UP_RUNS:
             with log.phase("warm-up", side):
@@ -127,6 +129,16 @@ def _affordable_runs(log: _PhaseLog, case: Case) -> int:
     if runs < DEFAULT_RUNS:
         log.notes.append(f"one run executes {spans:,} kernels, so only {runs} were traced; --runs sets more")
     return runs
+
+
+def _reserve_memory(executables: dict[str, Executable], runs: int) -> None:
+    """Keep page faults out of the kernels' times.
+
+    The profiler's small records fence in the buffers that a run frees, so that the next run gets new memory.
+    A worker on one core keeps the pages that it has touched, so they are touched now.
+    """
+    each_run = sum(each.memory()[kind] for each in executables.values() for kind in ("temp", "output"))
+    np.ones(min(each_run * runs, _MOST_RESERVED_BYTES), np.uint8)
 
 
 def _trace(

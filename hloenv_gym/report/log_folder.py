@@ -39,7 +39,8 @@ def _graph(side: Side) -> Any:
         if _result_inside(step):
             node = _add_fusion(graph, step, paths[step.name], inputs)
         else:
-            node = _add_node(graph, paths[step.name], step.opcode, inputs, step.shape)
+            opcode = step.fuses[0].opcode if step.fuses else step.opcode
+            node = _add_node(graph, paths[step.name], opcode, inputs, step.shape)
         node.attr["kind"].s = step.kind.encode()
         node.attr["time_us"].f = side.execution.usage(step).time_ns / 1000
     return graph
