@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxlib import _hlo, _jax, lapack
+from jaxlib import _hlo, _jax, lapack  # type: ignore[attr-defined]
 
 
 def to_proto(text: str) -> bytes:

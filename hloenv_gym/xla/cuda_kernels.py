@@ -90,7 +90,7 @@ def orgqr(packed: Array, taus: Array) -> tuple[Array, Array]:
         vector = jnp.where(rows > k, packed[:, k], rows == k)
         return q - taus[k] * jnp.outer(vector, vector.conj() @ q), None
 
-    identity = jnp.eye(*packed.shape, dtype=packed.dtype)
+    identity = jnp.eye(len(packed), packed.shape[1], dtype=packed.dtype)
     return lax.scan(reflect, identity, _steps(len(taus)), reverse=True)[0], jnp.int32(0)
 
 

@@ -95,7 +95,8 @@ def test_a_dump_folder_gives_each_module_once_with_its_constants(tmp_path):
         "import jax, numpy as np\n"
         "jax.jit(lambda x: jax.numpy.exp(x) * np.arange(100, 200, dtype='f4'))(np.ones(100, 'f4'))"
     )
-    flags = f"--xla_dump_to={tmp_path} --xla_dump_hlo_as_text --xla_dump_hlo_as_proto --xla_dump_hlo_pass_re=fusion"
+    flags = f"--xla_dump_to={tmp_path} --xla_dump_hlo_as_text --xla_dump_hlo_as_proto"
+    flags += " --xla_dump_hlo_pass_re=fusion"
     subprocess.run([sys.executable, "-c", script], env={**os.environ, "XLA_FLAGS": flags}, check=True)
     [source] = find_sources(tmp_path)
     text, notes = normalise(source.name, source.read())

@@ -1,4 +1,4 @@
-"""Seeded damage to each kind of file: a reader gives a right answer or a deliberate error, and nothing else."""
+"""Seeded damage to each kind of file: a reader gives an answer or a deliberate error, and nothing else."""
 
 import contextlib
 import gzip
