@@ -4,6 +4,7 @@ import argparse
 
 from hloenv_gym.fusion.platforms import RULES
 from hloenv_gym.measure.pool import Pool
+from hloenv_gym.measure.ray_pool import ray_pool
 from hloenv_gym.measure.records import Settings
 
 
@@ -14,7 +15,8 @@ def add_measuring_options(parser: argparse.ArgumentParser) -> None:
     add("--platform", choices=list(RULES), default="cpu")
     add("--compile-only", action="store_true", help="compile plans and run nothing; needs no GPU")
     add("--threads", choices=["1", "all"], default="1", help="one pinned core, or as an ordinary JAX process")
-    add("--jobs", type=int, default=1, metavar="N", help="workers, each on its own core")
+    add("--jobs", type=int, metavar="N", help="workers, each on its own core (default: 1, or all with --ray)")
+    add("--ray", metavar="ADDRESS", help="measure on a Ray cluster: HOST:PORT, auto, or local to start one")
     add("--timeout", type=float, default=defaults.timeout, metavar="S", help="seconds for one compile or run")
     add("--memory-gb", type=float, default=defaults.memory_gb, metavar="GB", help="a worker's memory limit")
 
@@ -31,4 +33,7 @@ def settings_from(options: argparse.Namespace) -> Settings:
 
 
 def pool_from(options: argparse.Namespace) -> Pool:
-    return Pool.local(settings_from(options), options.jobs)
+    settings = settings_from(options)
+    if options.ray is not None:
+        return ray_pool(settings, options.ray, options.jobs)
+    return Pool.local(settings, 1 if options.jobs is None else options.jobs)

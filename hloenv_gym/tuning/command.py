@@ -2,13 +2,16 @@
 
 import argparse
 import contextlib
-import json
+import functools
+import hashlib
+import importlib.metadata
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import TextIO
+from typing import Any
 
 from tqdm import tqdm
 
@@ -16,13 +19,17 @@ from hloenv_gym.errors import HloEnvError, InvalidInput
 from hloenv_gym.fusion.emit import fused_module
 from hloenv_gym.hlo.source import Source, find_sources, read_inputs
 from hloenv_gym.hlo.text import print_module
+from hloenv_gym.measure.journal import Journal, Record
 from hloenv_gym.measure.measurer import Measurer
 from hloenv_gym.measure.options import add_measuring_options, pool_from
+from hloenv_gym.measure.records import Measurement
 from hloenv_gym.storage import write_atomically
 from hloenv_gym.tuning.table import Table, short_names
 from hloenv_gym.tuning.task import Agent, Result, run_agent
 
 INTERRUPTED = 130
+# The options that may differ when a run resumes. Any other, also one that an agent adds, must be the same.
+_FREE_TO_CHANGE = {"paths", "json", "resume", "jobs", "ray", "memory_gb"}
 
 
 def agent_parser(description: str | None, budget: float | None = None) -> argparse.ArgumentParser:
@@ -35,6 +42,7 @@ def agent_parser(description: str | None, budget: float | None = None) -> argpar
         help="files, folders, or train or test (default: the whole corpus)",
     )
     add("--json", type=Path, metavar="FILE", help="write one line of JSON for each module")
+    add("--resume", action="store_true", help="keep the lines already in the --json file, and do the rest")
     add("--save", type=Path, metavar="DIR", help="write each module's plan and fused HLO text")
     add("--inputs", type=Path, metavar="FILE", help="your own inputs, as an .npz file")
     if budget is not None:
@@ -60,7 +68,12 @@ def guarded(command: Callable[[], int]) -> int:
 
 
 def run(agent: Agent, options: argparse.Namespace) -> int:
-    sources = find_sources(options.paths or "all")
+    if options.resume and not options.json:
+        raise InvalidInput("--resume needs --json FILE, the file of the run to go on with")
+    by_path: dict[str, Source] = {}
+    for source in find_sources(options.paths or "all"):
+        by_path.setdefault(_path_of(source), source)
+    sources = list(by_path.values())
     if options.inputs:
         inputs = read_inputs(options.inputs)
         sources = [replace(source, inputs=inputs) for source in sources]
@@ -69,39 +82,105 @@ def run(agent: Agent, options: argparse.Namespace) -> int:
     if not budget >= 0:
         raise InvalidInput(f"the budget must be 0 seconds or more, not {budget}")
     table = Table(names)
-    with pool_from(options) as pool, _opened(options.json) as lines:
+    hashes = {source.name: _content_hash(source) for source in sources}
+    with pool_from(options) as pool, _journal(agent, options) as journal:
+        kept = _finished(journal, by_path, hashes) if journal else {}
 
-        def job(measurer: Measurer, source: Source) -> Result:
-            return run_agent(
+        def job(measurer: Measurer, source: Source) -> tuple[Result, Record]:
+            result = run_agent(
                 agent, measurer, source, seed=options.seed, budget=budget, stopping=pool.stopping
             )
+            if not result.measurement.machine:
+                with contextlib.suppress(HloEnvError):  # the failure may be that no worker starts
+                    result.measurement = replace(result.measurement, machine=measurer.description[0])
+            return result, {
+                "threads": options.threads,
+                "path": _path_of(source),
+                "file_hash": hashes[source.name],
+                "interrupted": pool.stopping.is_set(),  # the agent may not have had its whole budget
+            }
 
         print(table.header(), flush=True)
-        statuses: Counter[str] = Counter()
-        for result in tqdm(
-            pool.map(job, sources), total=len(sources), leave=False, disable=None, unit="module"
+        statuses = Counter(result.measurement.status for result in kept.values())
+        for result in kept.values():
+            print(table.row(result))
+        results = pool.map(job, [source for source in sources if source.name not in kept])
+        for result, details in tqdm(
+            results, initial=len(kept), total=len(sources), leave=False, disable=None, unit="module"
         ):
             statuses[result.measurement.status] += 1
             tqdm.write(table.row(result))
             sys.stdout.flush()
-            if lines:
-                print(json.dumps({**result.to_dict(), "threads": options.threads}), file=lines, flush=True)
-            if options.save:
+            if options.save:  # before the line, which says that the module is done
                 _save(result, options.save / names[result.module])
+            if journal:
+                journal.append({**result.to_dict(), **details})
         print(table.footer())
+        if kept:
+            print(f"{len(kept)} of these kept from {options.json}")
         if pool.stopping.is_set():
             return INTERRUPTED
     return 0 if statuses.keys() <= {"ok", "compiled"} else 1
 
 
-def _opened(path: Path | None) -> contextlib.AbstractContextManager[TextIO | None]:
-    if path is None:
+def _journal(agent: Agent, options: argparse.Namespace) -> contextlib.AbstractContextManager[Journal | None]:
+    if options.json is None:
         return contextlib.nullcontext()
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path.open("w", encoding="utf-8")
-    except OSError as error:
-        raise InvalidInput(f"cannot write {path}: {error.strerror}") from error
+    settings = {name: value for name, value in vars(options).items() if name not in _FREE_TO_CHANGE}
+    settings |= {
+        "agent": _name_of(agent),
+        "jaxlib": importlib.metadata.version("jaxlib"),
+        "inputs": options.inputs and _content_hash(Source(str(options.inputs))),
+        "save": options.save is not None,  # or the kept modules would have no files
+    }
+    return Journal(options.json, settings, options.resume)
+
+
+def _name_of(agent: Any) -> str:
+    """The same whether the agent's file is imported or run."""
+    while isinstance(agent, functools.partial):
+        agent = agent.func
+    named = agent if hasattr(agent, "__qualname__") else type(agent)
+    name = named.__module__
+    if name == "__main__":
+        script = sys.modules[name]
+        name = script.__spec__.name if script.__spec__ else Path(getattr(script, "__file__", name)).stem
+    return f"{name}:{named.__qualname__}"
+
+
+def _path_of(source: Source) -> str:
+    if source.text is not None:
+        return f"{source.name} {_content_hash(source)}"
+    return source.name if "\0" in source.name else os.path.realpath(source.name)
+
+
+def _content_hash(source: Source) -> str | None:
+    """None for what cannot be read, or only once."""
+    if source.text is not None:
+        return hashlib.sha256(source.read()).hexdigest()[:16]
+    with contextlib.suppress(OSError):
+        if os.path.isfile(source.name):
+            with open(source.name, "rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    return None
+
+
+def _finished(
+    journal: Journal, by_path: dict[str, Source], hashes: dict[str, str | None]
+) -> dict[str, Result]:
+    """The earlier run's results that still hold, by name. The rest leave the file, to be done again."""
+    for record in journal.records:
+        if record.get("path") not in by_path:
+            raise InvalidInput(f"cannot resume: the earlier run has {record.get('path')!r}, and this one not")
+    journal.discard(
+        lambda record: record["interrupted"] or record["file_hash"] != hashes[by_path[record["path"]].name]
+    )
+    known = {each.name for each in fields(Measurement)}
+    results = (
+        Result(by_path[record["path"]].name, Measurement(**{key: record[key] for key in known & set(record)}))
+        for record in journal.records
+    )
+    return {result.module: result for result in results}
 
 
 def _save(result: Result, stem: Path) -> None:
