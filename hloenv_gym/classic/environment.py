@@ -53,6 +53,8 @@ class HloEnv:
         else:
             self._module = HloModule.at(Stage.read(source_of(hlo_data, format), self._settings))
         self._paused: dict[Runnable, Run] = {}
+        # The stage of the latest graph and its alternatives' uids, which save building it again.
+        self._shown: tuple[Stage | None, list[int]] = None, []
 
     def get_hlo_module(self) -> HloModule:
         """The loaded module itself, which later passes change."""
@@ -71,7 +73,9 @@ class HloEnv:
         self, debug: bool = False, inline_fused_comp: bool = False, do_hash_verification: bool = False
     ) -> HloGraph:
         """`inline_fused_comp` routes edges through the fusions' bodies. The other two change nothing."""
-        return HloGraph(self._module.stage, inline_fused_comp)
+        graph = HloGraph(self._module.stage, inline_fused_comp)
+        self._shown = self._module.stage, graph.alternative_indices.tolist()
+        return graph
 
     def run(self, pass_pipeline: Runnable | SinglePass) -> bool:
         """Returns True when it has paused at alternatives. The next run of it goes on from there."""
@@ -96,7 +100,9 @@ class HloEnv:
         rows = _rows(decisions)
         if rows and not offers:
             raise InvalidInput("the module holds no alternatives: run an AltPipeline first")
-        uids = self.get_hlo_graph().alternative_indices.tolist() if offers else []
+        shown, uids = self._shown
+        if shown is not self._module.stage:
+            uids = self.get_hlo_graph().alternative_indices.tolist()
         chosen = dict(rows)
         if strays := chosen.keys() - set(uids):
             raise InvalidInput(f"node {min(strays)} is not an alternative")
