@@ -9,15 +9,23 @@ from hloenv_gym.classic import AltPipeline, GeneralFusionPipeline, HloEnv, HloMo
 from hloenv_gym.errors import HloEnvError
 from hloenv_gym.fusion.alternatives import Choice
 from hloenv_gym.fusion.plan import Plan
+from hloenv_gym.hlo.source import Source
 from hloenv_gym.importing.jax_function import from_jax
 from hloenv_gym.importing.tensorflow_function import from_tensorflow
 from hloenv_gym.measure.records import Measurement
+from hloenv_gym.report.profile import profile
+from hloenv_gym.report.result import Profile
 from hloenv_gym.tuning.command import main as agent_main
+from hloenv_gym.tuning.device import Device
+from hloenv_gym.tuning.selection import TuneWarning
 from hloenv_gym.tuning.task import Task
+from hloenv_gym.tuning.tune import boundary, load_tuned, tune
+from hloenv_gym.tuning.tuned import Tuned
 
 __all__ = [
     "AltPipeline",
     "Choice",
+    "Device",
     "GeneralFusionPipeline",
     "HloEnv",
     "HloEnvError",
@@ -27,10 +35,18 @@ __all__ = [
     "Pass",
     "Pipeline",
     "Plan",
+    "Profile",
+    "Source",
     "Task",
+    "TuneWarning",
+    "Tuned",
     "agent_main",
+    "boundary",
     "from_jax",
     "from_tensorflow",
+    "load_tuned",
+    "profile",
+    "tune",
 ]
 
 # Rewards are measured, so the same actions do not give the same reward twice.

@@ -21,14 +21,21 @@ from hloenv_gym.fusion.state import FusionState
 from hloenv_gym.hlo.source import ModuleLike
 from hloenv_gym.measure.cache import MeasurementCache
 from hloenv_gym.measure.measurer import Measurer
-from hloenv_gym.measure.records import Settings
+from hloenv_gym.measure.records import Measurement, Settings
 from hloenv_gym.storage import cache_directory
 
 # The reward for a plan that fails, and the lowest for any: failing never beats being slow.
 PENALTY = -5.0
+TIMING_SECONDS = 0.1
 
 _Observation = TypeVar("_Observation")
 _Action = TypeVar("_Action")
+
+
+def reward_for(measured: Measurement) -> float:
+    """A plan whose outputs could not be verified can lose, but not gain."""
+    reward = max(math.log(measured.speedup), PENALTY) if measured.speedup else PENALTY
+    return reward if measured.status == "ok" else min(reward, 0.0)
 
 
 class BaseFusionEnv(gymnasium.Env[_Observation, _Action]):
@@ -42,7 +49,7 @@ class BaseFusionEnv(gymnasium.Env[_Observation, _Action]):
         dense: bool = False,
         platform: str = "cpu",
         threads: int | str = 1,
-        timing_seconds: float = 0.1,
+        timing_seconds: float = TIMING_SECONDS,
         timeout: float = 60.0,
         cache: bool | str | os.PathLike[str] = True,
         render_mode: str | None = None,
@@ -155,12 +162,11 @@ class BaseFusionEnv(gymnasium.Env[_Observation, _Action]):
 
     def _measured(self, loaded: Loaded, state: FusionState) -> tuple[float, dict[str, Any]]:
         measured = self._measurer.measure(loaded.problem, state, seconds=self._timing_seconds)
-        reward = max(math.log(measured.speedup), PENALTY) if measured.speedup else PENALTY
         # Vector environments gather each key into one array, where a missing number has to be NaN.
         result = {key: np.nan if value is None else value for key, value in measured.to_dict().items()}
         for key in ("reference_temp_bytes", "plan_temp_bytes"):
             result[key] = float(result[key])
-        return reward if measured.status == "ok" else min(reward, 0.0), {**result, "estimated": False}
+        return reward_for(measured), {**result, "estimated": False}
 
     def _estimated(self, loaded: Loaded, state: FusionState) -> tuple[float, dict[str, Any]]:
         reference, plan = loaded.cost.xla_ns, loaded.cost.plan_ns(state)

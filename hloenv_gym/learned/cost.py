@@ -106,11 +106,16 @@ class CostModel:
         graph, group = self.graph, state.groups.group(root)
         if group[0] != root:
             return 0.0
-        node = graph.nodes[root]
         once = self.kernel_ns([state.kernels[each] for each in group], len(state.outputs(group)))
-        if state.single_kernel_loops and state.single_kernel_loops.intersection(graph.enclosing(node)):
-            once = _ONE_KERNEL_LOOP_FACTOR * max(once - _LAUNCH_NS, 0.1 * once)
-        return once * graph.scopes[node.scope].trips
+        return self.in_its_loop(state, root, once * graph.scopes[graph.nodes[root].scope].trips)
+
+    def in_its_loop(self, state: FusionState, root: int, total_ns: float) -> float:
+        """A kernel's total time, corrected if a loop around it is compiled as one kernel."""
+        graph, loops = self.graph, state.single_kernel_loops
+        if not loops or loops.isdisjoint(graph.enclosing(graph.nodes[root])):
+            return total_ns
+        launches = _LAUNCH_NS * graph.scopes[graph.nodes[root].scope].trips
+        return _ONE_KERNEL_LOOP_FACTOR * max(total_ns - launches, 0.1 * total_ns)
 
     def plan_ns(self, state: FusionState) -> float:
         return _LAUNCH_NS + sum(self.total_ns(state, root) for root in state.kernels)

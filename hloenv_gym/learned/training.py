@@ -22,13 +22,16 @@ def train(
     rate: float = 3e-3,
     decay: float = 0.05,
     odds: np.ndarray | None = None,
+    jitter: float = 0.0,
 ) -> None:
-    """AdamW with a cosine schedule, in place. `odds` says how often each row is drawn."""
+    """AdamW with a cosine schedule, in place. `odds` says how often each row is drawn; `jitter` blurs it."""
     parameters = [part for layer in network.layers for part in layer]
     means, squares = ([np.zeros_like(part) for part in parameters] for _ in range(2))
     draws = rng.choice(len(inputs), (steps, _BATCH), p=None if odds is None else odds / odds.sum())
     for step, rows in enumerate(draws, start=1):
-        activations = [inputs[rows]]
+        activations = [
+            inputs[rows] + jitter * rng.standard_normal((_BATCH, inputs.shape[1]), dtype=np.float32)
+        ]
         for weights, biases in network.layers[:-1]:
             activations.append(np.maximum(activations[-1] @ weights + biases, 0))
         weights, biases = network.layers[-1]

@@ -3,10 +3,10 @@
 import json
 import random
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from hloenv_gym.errors import InvalidInput
 from hloenv_gym.fusion.partition import Kind
 from hloenv_gym.learned.cost import CostModel
 from hloenv_gym.learned.network import Network
@@ -23,29 +23,30 @@ FORMAT = "hloenv-gym kernel timings"
 VERSION = 1
 
 
-@dataclass
+@dataclass(eq=False)
 class Sample:
     """A module, with every timing that is stored for it already among its prices."""
 
     problem: Problem
     xla: Layout
     path: Path
+    seeds: list[int] = field(default_factory=list)  # of the collections that the timings come from
 
     @classmethod
     def open(cls, problem: Problem, network: Network, folder: Path, seed: int) -> "Sample":
         prices = Prices(CostModel(problem.graph, network), seed)
         sample = cls(problem, xla_layout(prices), folder / f"{problem.hash}-{problem.graph.hash}.json")
-        for unit, nanoseconds in sample._stored():
-            prices.measured[unit.key] = nanoseconds
-            prices.timed.append((unit, nanoseconds))
+        if sample.path.exists():
+            sample._read()
         return sample
 
     @property
     def timed(self) -> list[tuple[Priced, float]]:
         return self.xla.prices.timed
 
-    def collect(self, measurer: Measurer, seconds: float, rng: random.Random) -> None:
+    def collect(self, measurer: Measurer, seconds: float, seed: int) -> None:
         """Time what a search would try, and some kernels that it would not, and store all of it."""
+        rng = random.Random(f"{seed} {self.problem.hash}")
         deadline = time.monotonic() + seconds
         search = KernelSearch(self.xla, measurer, rng, lambda: deadline)
         wandered = self.xla.copy()
@@ -61,15 +62,22 @@ class Sample:
             [[[k.root, k.kind, sorted(k.members)] for k in unit.kernels], unit.outputs, nanoseconds]
             for unit, nanoseconds in self.timed
         ]
-        write_atomically(self.path, json.dumps({"format": FORMAT, "version": VERSION, "kernels": rows}))
+        self.seeds.append(seed)
+        record = {"format": FORMAT, "version": VERSION, "seeds": self.seeds, "kernels": rows}
+        write_atomically(self.path, json.dumps(record))
 
-    def _stored(self) -> Iterator[tuple[Priced, float]]:
-        if not self.path.exists():
-            return
-        grower = self.xla.grower
-        for specs, outputs, nanoseconds in check_format(
-            read_json(self.path), FORMAT, VERSION, str(self.path)
-        )["kernels"]:
-            kernels = [grower.grow(root, Kind(kind), set(members)).kernel for root, kind, members in specs]
-            if all(sorted(kernel.members) == spec[2] for kernel, spec in zip(kernels, specs)):
-                yield grower.prices.priced(kernels, outputs), nanoseconds
+    def _read(self) -> None:
+        record = check_format(read_json(self.path), FORMAT, VERSION, str(self.path))
+        grower, prices = self.xla.grower, self.xla.prices
+        try:
+            self.seeds = list(record["seeds"])
+            for specs, outputs, nanoseconds in record["kernels"]:
+                kernels = [
+                    grower.grow(root, Kind(kind), set(members)).kernel for root, kind, members in specs
+                ]
+                if all(sorted(kernel.members) == spec[2] for kernel, spec in zip(kernels, specs)):
+                    unit = prices.priced(kernels, outputs)
+                    prices.measured[unit.key] = float(nanoseconds)
+                    prices.timed.append((unit, float(nanoseconds)))
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise InvalidInput(f"{self.path} is damaged ({error}): delete it") from error

@@ -1,0 +1,189 @@
+"""Train a policy with Stable-Baselines3's masked PPO. Run it again with the same --out to resume."""
+
+import argparse
+import io
+import json
+import pickle
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from sb3_contrib import MaskablePPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import configure
+from stable_baselines3.common.vec_env import DummyVecEnv
+from tqdm import tqdm
+
+from hloenv_gym.env.deferred import DeferredEnv, settle
+from hloenv_gym.env.modules import ModuleSet
+from hloenv_gym.errors import InvalidInput
+from hloenv_gym.learned.network import Network
+from hloenv_gym.learned.observation import FEATURE_NAMES
+from hloenv_gym.learned.policy import FORMAT, load_policy
+from hloenv_gym.measure.options import add_measuring_options, pool_from
+from hloenv_gym.measure.pool import Pool
+from hloenv_gym.storage import check_format, write_atomically
+
+CHECKPOINT_FORMAT, CHECKPOINT_VERSION = "hloenv-gym PPO checkpoint", 1
+_ENVIRONMENTS = 16
+_HIDDEN = (128, 128)
+
+
+@dataclass(frozen=True)
+class Training:
+    out: Path = Path("runs/ppo")
+    modules: tuple[str, ...] = ("train",)
+    steps: int = 150_000
+    reward: str = "estimated"
+    seed: int = 0
+    learning_rate: float = 1e-3
+    rollout: int = 4096
+    init: Path | None = None
+
+    def identity(self) -> dict[str, Any]:
+        """What must be the same for a run to be resumed."""
+        return {key: str(value) for key, value in asdict(self).items() if key not in ("out", "steps")}
+
+
+def main(argv: Sequence[str]) -> int:
+    default = Training()
+    parser = argparse.ArgumentParser(prog="python -m agents.ppo train", description=__doc__)
+    add = parser.add_argument
+    add(
+        "modules",
+        nargs="*",
+        default=default.modules,
+        metavar="PATH",
+        help="default: the corpus's training split",
+    )
+    add("--out", type=Path, default=default.out, metavar="DIR", help="for the policy, checkpoints and logs")
+    add("--steps", type=int, default=default.steps, help="in all, counting those before a resume")
+    add("--reward", choices=["estimated", "measured"], default=default.reward)
+    add("--learning-rate", type=float, default=default.learning_rate)
+    add("--rollout", type=int, default=default.rollout, help="steps between updates and checkpoints")
+    add("--init", type=Path, metavar="FILE", help="a policy.json to start from")
+    add_measuring_options(parser)
+    options = parser.parse_args(argv)
+    fields = {name: getattr(options, name) for name in asdict(default)}
+    with pool_from(options) as pool:
+        pool.keep_alike()
+        train(Training(**{**fields, "modules": tuple(options.modules)}), pool)
+    print(f"run it with: python -m agents.ppo --policy {options.out / 'policy.json'} test")
+    return 0
+
+
+def train(settings: Training, pool: Pool) -> Network:
+    if settings.rollout < 4 * _ENVIRONMENTS or settings.steps < 1 or not settings.learning_rate > 0:
+        raise InvalidInput(
+            f"rollout must be at least {4 * _ENVIRONMENTS}; steps and the learning rate, positive"
+        )
+    torch.set_num_threads(1)  # the network is small, and the other cores may be timing
+    modules = ModuleSet(settings.modules, pool.measurers[0])
+    platform = pool.measurers[0].settings.platform
+    start = load_policy(settings.init) if settings.init else None
+    hidden = [len(biases) for _, biases in start.layers[:-1]] if start else list(_HIDDEN)
+    model = MaskablePPO(
+        "MlpPolicy",
+        DummyVecEnv([lambda: DeferredEnv(modules, settings.reward, platform)] * _ENVIRONMENTS),
+        learning_rate=settings.learning_rate,
+        n_steps=settings.rollout // _ENVIRONMENTS,
+        batch_size=settings.rollout // _ENVIRONMENTS * 2,
+        n_epochs=4,
+        gamma=1.0,  # the return is the log speed-up, however many steps it took
+        gae_lambda=0.85,
+        policy_kwargs={"net_arch": hidden, "activation_fn": torch.nn.ReLU},
+        seed=settings.seed,
+        device="cpu",
+    )
+    for linear, (weights, biases) in zip(_actor(model), start.layers if start else ()):
+        linear.load_state_dict({"weight": torch.tensor(weights.T), "bias": torch.tensor(biases)})
+    curve = _resume(model, settings)
+    model.set_logger(configure(str(settings.out / "tensorboard"), ["tensorboard"]))
+    with tqdm(total=settings.steps, initial=model.num_timesteps, unit="step", disable=None) as bar:
+        callback = _Rollouts(pool, curve, bar, settings.reward)
+        while model.num_timesteps < settings.steps:
+            model.learn(1, callback, reset_num_timesteps=False)  # one rollout, and one update
+            _checkpoint(model, settings, curve)
+    return _policy(model, settings)
+
+
+class _Rollouts(BaseCallback):
+    """Plans are measured when a rollout ends, all at once, so that every worker has something to do."""
+
+    def __init__(self, pool: Pool, curve: list[list[float]], bar: tqdm, reward: str) -> None:
+        super().__init__()
+        self._pool, self._curve, self._bar, self._reward = pool, curve, bar, reward
+        self._ended: list[tuple[tuple[int, int], dict[str, Any]]] = []
+
+    def _on_step(self) -> bool:
+        for number in np.flatnonzero(self.locals["dones"]):
+            self._ended.append(((self.locals["rollout_buffer"].pos, number), self.locals["infos"][number]))
+        self._bar.update(_ENVIRONMENTS)
+        return True
+
+    def _on_rollout_end(self) -> None:
+        buffer, ended = self.locals["rollout_buffer"], self._ended
+        returns = settle(self._pool, [info for _, info in ended])
+        for (place, info), value in zip(ended, returns):
+            buffer.rewards[place] += value - info["provisional_return"]
+        buffer.compute_returns_and_advantage(last_values=self.locals["values"], dones=self.locals["dones"])
+        if returns:
+            self._curve.append([self.num_timesteps, statistics.fmean(returns)])
+            self.logger.record(f"rollout/{self._reward}_log_speedup", self._curve[-1][1])
+            self._bar.set_postfix_str(f"{self._reward} speed-up {np.exp(self._curve[-1][1]):.2f}x")
+        self._ended = []
+
+
+def _actor(model: MaskablePPO) -> list[Any]:
+    hidden = [layer for layer in model.policy.mlp_extractor.policy_net if isinstance(layer, torch.nn.Linear)]
+    return [*hidden, model.policy.action_net]
+
+
+def _policy(model: MaskablePPO, settings: Training) -> Network:
+    layers = [
+        (each.weight.detach().numpy().T.copy(), each.bias.detach().numpy().copy()) for each in _actor(model)
+    ]
+    return Network(FEATURE_NAMES, layers, {"ppo_steps": model.num_timesteps, "reward": settings.reward})
+
+
+def _checkpoint(model: MaskablePPO, settings: Training, curve: list[list[float]]) -> None:
+    record = {
+        "format": CHECKPOINT_FORMAT,
+        "version": CHECKPOINT_VERSION,
+        "settings": settings.identity(),
+        "steps": model.num_timesteps,
+        "curve": curve,
+        "policy": model.policy.state_dict(),
+        "optimizer": model.policy.optimizer.state_dict(),
+    }
+    _policy(model, settings).save(settings.out / "policy.json", FORMAT)
+    summary = {"version": 1, "reward": settings.reward, "seed": settings.seed, "steps_and_log_speedup": curve}
+    write_atomically(settings.out / "curve.json", json.dumps(summary))
+    torch.save(record, content := io.BytesIO())
+    write_atomically(settings.out / "checkpoint.pt", content.getvalue())
+
+
+def _resume(model: MaskablePPO, settings: Training) -> list[list[float]]:
+    """Load the run's checkpoint, if it has one, and return its learning curve so far."""
+    path = settings.out / "checkpoint.pt"
+    if not path.exists():
+        return []
+    try:
+        stored = torch.load(path, weights_only=True)  # tensors and plain data only: it runs no code
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError) as error:
+        raise InvalidInput(f"{path} is damaged; move it away to start afresh") from error
+    record = check_format(stored, CHECKPOINT_FORMAT, CHECKPOINT_VERSION, str(path))
+    if changed := [key for key, value in settings.identity().items() if record["settings"].get(key) != value]:
+        raise InvalidInput(
+            f"{settings.out} holds a run with another {' and '.join(changed)}: choose a new --out"
+        )
+    model.policy.load_state_dict(record["policy"])
+    model.policy.optimizer.load_state_dict(record["optimizer"])
+    model.num_timesteps = record["steps"]
+    model.set_random_seed(settings.seed + record["steps"])  # or it would meet the same episodes again
+    print(f"resuming from step {model.num_timesteps}")
+    return record["curve"]

@@ -1,0 +1,139 @@
+"""What a step, an episode and a long run of the environment cost."""
+
+import os
+import statistics
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.common import benchmark_parser, report
+from hloenv_gym.env.stepwise import HloFusionEnv
+from hloenv_gym.hlo.ir import Computation, Instruction
+from hloenv_gym.hlo.shapes import tuple_shape
+from hloenv_gym.hlo.source import Source, find_sources
+from hloenv_gym.hlo.text import parse_module, print_module
+from hloenv_gym.measure.measurer import Measurer
+from hloenv_gym.measure.worker import resident_bytes
+
+_SMALL_MODULE = """HloModule small
+ENTRY main {{
+  x = f32[{0}] parameter(0)
+  a = f32[{0}] negate(x)
+  b = f32[{0}] multiply(a, x)
+  ROOT c = f32[{0}] add(b, a)
+}}"""
+
+
+def repeated(text: str, times: int) -> str:
+    """A module that runs `times` copies of another side by side, each on its own parameters."""
+    module = parse_module(text)
+    inner, parameters = module.entry, module.entry.parameters()
+    shape = inner.by_name()[inner.root].shape
+    body: list[Instruction] = []
+    for copy in range(times):
+        own = [
+            Instruction(
+                f"p{copy}_{number}", each.shape, "parameter", literal=str(copy * len(parameters) + number)
+            )
+            for number, each in enumerate(parameters)
+        ]
+        body += [
+            *own,
+            Instruction(f"c{copy}", shape, "call", [p.name for p in own], {"to_apply": inner.name}),
+        ]
+    body.append(
+        Instruction("all", tuple_shape([shape] * times), "tuple", [f"c{copy}" for copy in range(times)])
+    )
+    module.computations["repeated"] = Computation("repeated", body, "all")
+    module.entry_name, module.attrs = "repeated", {}
+    return print_module(module)
+
+
+def episode(
+    env: HloFusionEnv, module: int, rng: np.random.Generator
+) -> tuple[list[float], float, dict[str, Any]]:
+    """Play at random. Returns the seconds of each step but the last, those of all of it, and the last info."""
+    started = time.perf_counter()
+    _, info = env.reset(options={"module": module})
+    steps = [time.perf_counter() - started]
+    is_over = False
+    while not is_over:
+        legal = np.flatnonzero(info["action_mask"])
+        action = legal[rng.integers(len(legal))]
+        started = time.perf_counter()
+        _, _, is_over, _, info = env.step(action)
+        steps.append(time.perf_counter() - started)
+    return steps[1:-1], sum(steps), info
+
+
+def speeds(sources: list[Source], measurer: Measurer) -> dict[str, Any]:
+    rng = np.random.default_rng(0)
+    larger = [Source(each.name, repeated(measurer.load(each).text, 10)) for each in sources]
+    measured = HloFusionEnv(sources, cache=False)
+    estimated, large = HloFusionEnv(sources, reward="estimated"), HloFusionEnv(larger, reward="estimated")
+    steps, growth, overhead, measured_seconds, estimated_seconds = [], [], [], 0.0, 0.0
+    for module in range(len(sources)):
+        for env in (measured, estimated, large):  # the first episode on a module loads it
+            episode(env, module, rng)
+        own_steps = []
+        for _ in range(2):
+            _, seconds, info = episode(measured, module, rng)
+            overhead.append(seconds / (info["compile_seconds"] + info["timing_seconds"]))
+            measured_seconds += seconds
+            some_steps, seconds, _ = episode(estimated, module, rng)
+            estimated_seconds += seconds
+            own_steps += some_steps
+        steps += own_steps
+        if own_steps:
+            growth.append(statistics.median(episode(large, module, rng)[0]) / statistics.median(own_steps))
+    for env in (measured, estimated, large):
+        env.close()
+    return {
+        "median_step_us": 1e6 * statistics.median(steps),
+        "step_on_ten_times_the_module": statistics.median(growth),
+        "episode_over_compile_and_timed_runs": statistics.median(overhead),
+        "measured_over_estimated_episode": measured_seconds / estimated_seconds,
+    }
+
+
+def memory(episodes: int) -> dict[str, Any]:
+    """Every episode compiles and times a plan. The modules are tiny, so that it ends in minutes."""
+    env = HloFusionEnv([_SMALL_MODULE.format(size) for size in (8, 64, 100)], cache=False, timing_seconds=0)
+    rng = np.random.default_rng(0)
+    megabytes = []
+    for number in range(episodes):
+        if (status := episode(env, number % 3, rng)[2]["status"]) != "ok":
+            raise SystemExit(f"episode {number} ended with status {status}")
+        if number % 20 == 0:
+            children = [
+                pid
+                for each in Path("/proc/self/task").iterdir()
+                for pid in (each / "children").read_text().split()
+            ]
+            megabytes.append(sum(resident_bytes(int(pid)) for pid in [os.getpid(), *children]) / 2**20)
+    env.close()
+    return {
+        "episodes": episodes,
+        "peak_mb_in_each_fifth": [round(max(part)) for part in np.array_split(megabytes, 5)],
+    }
+
+
+def main() -> int:
+    parser = benchmark_parser(__doc__, "env_speed")
+    parser.add_argument(
+        "--memory", type=int, metavar="EPISODES", help="follow memory over a long run instead"
+    )
+    options = parser.parse_args()
+    with Measurer() as measurer:
+        if options.memory:
+            report(options.out.with_stem("env_memory"), measurer, memory(max(options.memory, 100)))
+        else:
+            report(options.out, measurer, speeds(find_sources(options.paths), measurer))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

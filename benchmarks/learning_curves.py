@@ -1,0 +1,34 @@
+"""Plot the learning curves of runs of `python -m agents.ppo train`."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import RESULTS
+from benchmarks.plots import COLOURS, axes
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+", type=Path, metavar="DIR", help="the --out folders of the runs")
+    parser.add_argument("--out", type=Path, default=RESULTS / "learning_curves.png", metavar="FILE")
+    options = parser.parse_args()
+    curves = [json.loads((run / "curve.json").read_text()) for run in options.runs]
+    rewards = " or ".join(sorted({curve["reward"] for curve in curves}))
+    with axes(options.out, "PPO's training episodes", "steps", f"{rewards} speed-up over XLA") as plot:
+        for number, curve in enumerate(curves):
+            steps, logs = np.array(curve["steps_and_log_speedup"]).T
+            plot.plot(
+                steps, np.exp(logs), color=COLOURS[number % len(COLOURS)], label=f"seed {curve['seed']}"
+            )
+        plot.axhline(1, color="grey", linewidth=1)
+        plot.legend(frameon=False)
+    print(f"wrote {options.out}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,16 @@
+"""One episode of random legal choices."""
+
+import gymnasium
+
+import hloenv_gym  # noqa: F401 - registers the environments
+
+env = gymnasium.make("HloFusion-v0", modules="train")
+observation, info = env.reset(seed=0)
+terminated = False
+while not terminated:
+    action = env.action_space.sample(mask=info["action_mask"])
+    observation, reward, terminated, truncated, info = env.step(action)
+print(
+    f"{info['status']}: speed-up {info['speedup']:.2f}x after {info['decisions']} decisions, reward {reward:.2f}"
+)
+env.close()

@@ -1,0 +1,77 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from hloenv_gym.errors import RouteError
+from hloenv_gym.fusion.emit import fused_module
+from hloenv_gym.fusion.policies import no_fusion
+from hloenv_gym.hlo.source import Source
+from hloenv_gym.hlo.text import print_module
+from hloenv_gym.measure.compare import Checker, errors
+from hloenv_gym.xla.backend import check_kernels
+from tests.programs import CHAIN, fuse_all, source_of
+
+
+def planted(measurer, source, old, new):
+    problem = measurer.load(source)
+    text = print_module(fused_module(problem.start().play(fuse_all)))
+    assert old in text
+    return measurer.measure_text(problem, text.replace(old, new), seconds=0)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "old", "new"),
+    [
+        (lambda x: jnp.tanh(x) + x, (64, 64), " add(", " subtract("),
+        (lambda x: jnp.tanh(x) * 1.5, (64, 64), "constant(1.5)", "constant(1.501)"),
+        (lambda x: (x[1:5000] * 2).sum(), (5001,), "[1:5000]", "[2:5001]"),
+        (lambda x: jnp.where(jnp.arange(9999) < 77, 0, x), (9999,), "constant(77)", "constant(78)"),
+        (lambda x: x * 3 + 1, ("int32", (99,)), "constant(3)", "constant(2)"),
+        (lambda x: jnp.tanh(x) * 1.5, ("bfloat16", (999,)), "constant(1.5)", "constant(1.625)"),
+        # On normal inputs the reference is all NaN, and any plan would match it.
+        (lambda x: jnp.sqrt(x.min()) + x, (64, 64), " add(", " multiply("),
+    ],
+)
+def test_a_wrong_plan_earns_nothing(measurer, function, shape, old, new):
+    result = planted(measurer, source_of(function, shape), old, new)
+    assert (result.status, result.speedup) == ("mismatch", None)
+
+
+@pytest.mark.parametrize("function", [lambda x: jnp.log(-1 - x * x), lambda x: jnp.maximum(-x * x, 1.0)])
+def test_outputs_that_prove_nothing_are_unverified(measurer, function):
+    problem = measurer.load(source_of(function, (32, 32)))
+    result = measurer.measure(problem, problem.play(fuse_all), seconds=0)
+    assert (result.status, result.verified_speedup) == ("unverified", None)
+
+
+def test_other_kernels_than_the_plans_are_noticed(measurer):
+    problem = measurer.load(Source("chain", CHAIN))
+    fused, unfused = (fused_module(problem.start().play(policy)) for policy in (fuse_all, no_fusion))
+    check_kernels(fused, fused)
+    with pytest.raises(RouteError, match="does not compile plans exactly"):
+        check_kernels(fused, unfused)
+
+
+def test_one_huge_value_hides_no_other_error():
+    expected = np.array([1e20, *[1.0] * 9], np.float32)
+    found = np.array([1e20, *[1.0] * 8, 1.1], np.float32)
+    assert errors(expected, found).max() == pytest.approx(0.05, rel=1e-3)
+
+
+def test_nan_and_infinity_must_stand_in_the_same_places():
+    expected = np.array([np.nan, np.inf, 1, np.nan, np.inf], np.float32)
+    found = np.array([np.nan, np.inf, np.nan, 1, -np.inf], np.float32)
+    assert errors(expected, found).tolist() == [0, 0, 1, 1, 1]
+
+
+def test_a_threshold_excuses_only_as_much_as_it_moves_the_reference():
+    inputs = [np.random.default_rng(0).uniform(1, 2, 100_000).astype(np.float32)]
+
+    def program(arrays):
+        return [np.floor(arrays[0] * 20)]
+
+    checker = Checker(inputs, program(inputs), [True], 1e-4, program)
+    one_flip, many = program(inputs), program(inputs)
+    one_flip[0][0] += 1
+    many[0][:500] += 1
+    assert (checker.check(one_flip).status, checker.check(many).status) == ("ok", "mismatch")

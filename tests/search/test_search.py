@@ -1,0 +1,116 @@
+import random
+import threading
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from benchmarks.soundness import random_state
+from hloenv_gym import HloEnvError, Task
+from hloenv_gym.cli import main as command
+from hloenv_gym.fusion.policies import as_xla
+from hloenv_gym.learned.cost import CostModel, cost_network_for, load_cost_network
+from hloenv_gym.learned.network import Network
+from hloenv_gym.search.anneal import anneal
+from hloenv_gym.search.estimated import xla_layout
+from hloenv_gym.search.finish import finish
+from hloenv_gym.search.imitation import Teacher, imitate
+from hloenv_gym.search.layout import Layout
+from hloenv_gym.search.prices import Prices
+from hloenv_gym.search.samples import Sample
+from hloenv_gym.tuning.policy import greedy, shipped_policy
+from hloenv_gym.tuning.search import search
+from tests.programs import normalised_rows, random_program, source_of
+
+
+def pairwise(x):
+    difference = x[:, None] - x[None]
+    return (difference * jnp.exp(-(difference**2).sum(-1, keepdims=True))).sum(1)
+
+
+@pytest.fixture(scope="module")
+def problem(measurer):
+    return measurer.load(source_of(pairwise, (192, 3)))
+
+
+def start_of(problem):
+    return xla_layout(Prices(CostModel(problem.graph, load_cost_network()), seed=0))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_edited_layout_is_a_plan_that_an_episode_reaches(measurer, seed):
+    problem = measurer.load(source_of(*random_program(seed)))
+    layout = start_of(problem)
+    anneal(layout, random.Random(seed), 200, heat=5.0)
+    other = Layout.of(layout.grower, random_state(problem, seed))
+    for region in layout.regions(other)[::2]:
+        layout.take(region, margin=-100)
+    reached = finish(layout, margin=1.0, loops=()).partition().kernels
+    constants = {node.id for node in problem.graph.nodes if node.opcode == "constant"}
+    wanted = layout.partition().kernels
+    assert {root: reached[root] for root in reached.keys() - constants} == {
+        root: wanted[root] for root in wanted.keys() - constants
+    }
+
+
+def test_no_kernel_is_timed_twice(measurer, problem):
+    layout = start_of(problem)
+    units = list(layout.units.values())
+    assert layout.prices.time(measurer, units, deadline=float("inf")) == len(layout.prices.timed) > 0
+    before = measurer.measurements
+    assert layout.prices.time(measurer, units, deadline=float("inf")) == 0
+    assert measurer.measurements == before
+
+
+@pytest.mark.parametrize("agent", [greedy, shipped_policy])
+def test_agents_that_measure_nothing(measurer, problem, agent):
+    before = measurer.measurements
+    plan = agent(Task(problem, measurer))
+    assert measurer.measurements == before
+    assert plan == agent(Task(problem, measurer)) != problem.play(as_xla)
+    assert measurer.measure(problem, plan, seconds=0).status == "ok"
+
+
+def test_a_search_returns_a_verified_plan(measurer, problem):
+    before = measurer.measurements
+    plan = search(Task(problem, measurer, budget=4))
+    assert measurer.measurements > before
+    assert measurer.measure(problem, plan, seconds=0).status == "ok"
+
+
+def test_a_stopped_search_returns_what_it_has(measurer, problem):
+    stopping = threading.Event()
+    threading.Timer(1.5, stopping.set).start()
+    plan = search(Task(problem, measurer, budget=1e6, stopping=stopping))
+    assert measurer.measure(problem, plan, seconds=0).status == "ok"
+    assert search(Task(problem, measurer, budget=0)) == problem.play(as_xla)
+
+
+def test_a_search_for_memory_never_needs_more(measurer):
+    problem = measurer.load(source_of(lambda x: (jnp.sin(x) * jnp.cos(x)).sum(1), (512, 512)))
+    result = measurer.measure(
+        problem, search(Task(problem, measurer, budget=4, objective="memory")), seconds=0
+    )
+    assert result.plan_temp_bytes <= result.reference_temp_bytes
+
+
+def test_imitation_learns_the_teachers_plan(problem, tmp_path):
+    teacher = Teacher(Sample.open(problem, load_cost_network(), tmp_path, seed=0), random.Random(0))
+    assert teacher.speedup(imitate([teacher] * 3, rounds=2, seed=0)) >= 0.8 * teacher.speedup(None) > 1
+
+
+def test_a_refitted_model_replaces_the_shipped_one(measurer, tmp_path, monkeypatch):
+    monkeypatch.setenv("HLOENV_GYM_CACHE", str(tmp_path))
+    (tmp_path / "rows.hlo").write_text(source_of(normalised_rows, (64, 128)).text)
+    assert command(["fit", str(tmp_path / "rows.hlo"), "--seconds", "5"]) == 0
+    assert cost_network_for(*measurer.description, "cpu").about["modules"] == 1
+    assert cost_network_for("another machine", measurer.description[1], "cpu") is load_cost_network()
+
+
+def test_a_stored_network_outlives_new_features(tmp_path):
+    network = Network.random(["a", "b"], [4, 1], np.random.default_rng(0))
+    network.save(tmp_path / "network.json", "test network")
+    loaded = Network.load(tmp_path / "network.json", "test network", ["b", "new", "a"], outputs=1)
+    assert loaded(np.array([2, 9, 1], "f4")) == pytest.approx(network(np.array([1, 2], "f4")))
+    with pytest.raises(HloEnvError, match="damaged"):
+        Network.load(tmp_path / "network.json", "test network", ["a", "b"], outputs=7)
