@@ -47,6 +47,11 @@ class Service:
             return f"compiled for {device or host}", jaxlib.__version__
         return f"{device} on {host}" if device else host, jaxlib.__version__
 
+    def device_memory(self) -> dict[str, int]:
+        """The most bytes that the worker has reserved on its GPU, and the most it could. Empty on a CPU."""
+        stats = jax.local_devices()[0].memory_stats() or {}
+        return {key: stats[key] for key in ("peak_pool_bytes", "bytes_limit") if key in stats}
+
     def capture(self, name: str, data: bytes, barriers: bool) -> Captured:
         self._announce("reading the module")
         text, notes = normalise(name, data)
@@ -95,7 +100,8 @@ class Service:
             raise _needs_a_run("timing kernels")
         module = parse_module(text)
         self._announce("compiling kernels")
-        executable = self._backend.compile_for_profile(module)
+        with self._backend.profiling():
+            executable = self._backend.compile_plan(module)
         self._announce("timing kernels")
         arguments = executable.put(InputMaker(module).quick(self._settings.seed))
         runs = max(2, min(int(seconds * 1e9 / executable.time_ns(arguments)), 7))
@@ -112,7 +118,8 @@ class Service:
         case = self._case(key)
         if isinstance(case, CompiledCase):
             raise _needs_a_run("a profile")
-        return profile_in_worker(self._backend, case, self._announce, *arguments)
+        with self._backend.profiling():
+            return profile_in_worker(self._backend, case, self._announce, *arguments)
 
     def evaluate(self, *arguments: Any) -> Any:
         from hloenv_gym.measure.evaluation import evaluate_in_worker

@@ -68,6 +68,8 @@ class LocalWorker:
             except BaseException:  # Ctrl-C too: the child is in the middle of something
                 self.close()
                 raise
+            if outcome == "error" and self._gpu and (type(value) is WorkerCrash or "CUDA" in str(value)):
+                self.close()  # after a fault in a kernel, CUDA fails every later call of that process
         if outcome == "error":
             raise value
         return value
@@ -85,6 +87,8 @@ class LocalWorker:
             with cores.one_gpu(uuids, uuids[0]) as uuid:
                 self._gpu = self._gpus[uuid]
                 yield None
+        elif self._settings.compile_only:  # nothing is timed
+            yield None
         elif self._settings.threads == "all":
             with cores.all_cores(self._cores):
                 yield None

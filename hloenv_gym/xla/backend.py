@@ -1,5 +1,6 @@
 """Capturing XLA's fusion and compiling a plan exactly. A platform supplies the parts that differ."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -54,9 +55,9 @@ class Backend(ABC):
         self._check(plan, executable.module)
         return executable
 
-    def compile_for_profile(self, plan: Module) -> Executable:
-        """Like `compile_plan`, for an executable whose kernels the profiler can tell apart."""
-        return self.compile_plan(plan)
+    def profiling(self) -> contextlib.AbstractContextManager[None]:
+        """While open, it compiles executables whose kernels the profiler can tell apart."""
+        return contextlib.nullcontext()
 
     def census(self, module: Module) -> Counter[str]:
         """The kernels and copies of a compiled module, by opcode and hash."""

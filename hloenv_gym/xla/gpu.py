@@ -3,8 +3,10 @@
 A plan replaces an empty module at the first hook, and every pass from there to the end of fusion is off.
 """
 
+import contextlib
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -117,11 +119,12 @@ class GpuBackend(_GpuRoute):
         self.device_name = device.device_kind
         self._keeps_cuda_graphs = True
 
-    def compile_for_profile(self, plan: Module) -> Executable:
+    @contextlib.contextmanager
+    def profiling(self) -> Iterator[None]:
         """The profiler can name the instruction behind a kernel only outside CUDA graphs."""
         self._keeps_cuda_graphs = False
         try:
-            return self.compile_plan(plan)
+            yield
         finally:
             self._keeps_cuda_graphs = True
 
@@ -138,7 +141,7 @@ class AbsentGpuBackend(_GpuRoute):
 
     def __init__(self) -> None:
         library = gpu_plugin.plugin_library()
-        jax.extend.backend.backends()  # JAX loads the plugin here if it can, and fails if it is loaded already
+        jax.extend.backend.backends()  # JAX loads the plugin here, and a second load would fail
         if xla_client.pjrt_plugin_loaded("cuda"):
             api = _jax.get_pjrt_plugin("cuda")
         else:

@@ -15,7 +15,8 @@ from hloenv_gym.hlo.hashing import Hasher, digest
 from hloenv_gym.hlo.ir import CONTROL_FLOW, Computation, Instruction, Module, post_order
 
 _LIBRARY = "library"
-_BUFFERS = "buffer"
+_COPY = "buffer-copy"
+_FILL = "fill"
 _TRIP_COUNT = re.compile(r'"known_trip_count":\{"n":"(\d+)"')
 _FREE = PLUMBING | {"bitcast"}
 # XLA has several cost models. The last is for its own emitters, and far off for Triton's.
@@ -37,15 +38,18 @@ def differences(plan: Module, compiled: Module) -> str:
     """Empty when the executable holds exactly the plan's kernels."""
     wanted, found = census(plan), census(compiled)
     missing, extra = (
-        sorted(kind.split()[0] for kind in side.elements() if not kind.startswith(_BUFFERS))
-        for side in (wanted - found, found - wanted)
+        [kind.split()[0] for kind in side.elements()] for side in (wanted - found, found - wanted)
     )
+    missing = [kind for kind in missing if kind != _COPY]
+    extra = [kind for kind in extra if kind not in (_COPY, _FILL)]  # XLA copies a constant by filling
     # The autotuner may hand a Triton product to cuBLAS, and what surrounded it then needs kernels of its own.
     if _triton_products(compiled) < _triton_products(plan):
-        extra = []
-    return f"the executable lacks the plan's {missing[:5]} and has {extra[:5]} instead" * bool(
-        missing + extra
-    )
+        missing, extra = [kind for kind in missing if kind != _LIBRARY], []
+    if missing or extra:
+        return f"the executable lacks the plan's {missing[:5]} and has {extra[:5]} instead"
+    if plan.attrs.get("input_output_alias") != compiled.attrs.get("input_output_alias"):
+        return "the executable reuses other arguments for its outputs than the plan does"
+    return ""
 
 
 def estimate_ns(module: Module) -> float | None:
@@ -112,8 +116,8 @@ def _what_it_computes(hasher: Hasher, body: Computation) -> str:
         operation = "" if each.opcode == "parameter" else hasher.operation(replace(each, attrs=attrs))
         hashes[name] = digest(f"{each.shape} {operation} {[hashes[source(o)] for o in each.operands]}")
     opcodes = {named[name].opcode for name in hashes}
-    is_buffer = opcodes == {"parameter"} or opcodes <= {"constant", "broadcast"}
-    kind = _BUFFERS if is_buffer else named[outputs[0]].opcode if len(outputs) == 1 else "multi-output"
+    kind = named[outputs[0]].opcode if len(outputs) == 1 else "multi-output"
+    kind = _COPY if opcodes == {"parameter"} else _FILL if opcodes <= {"constant", "broadcast"} else kind
     return f"{kind} {digest(str(sorted(hashes[name] for name in outputs)))}"
 
 

@@ -15,6 +15,23 @@ TARGET = "NVIDIA H100 80GB HBM3"
 INSTALL = 'run pip install ".[gpu]" in the hloenv-gym checkout, with Python 3.12 or later'
 _PLUGINS = ("jax_plugins.xla_cuda13", "jax_plugins.xla_cuda12")
 _OLDEST_WITHOUT_DEVICE = (0, 11)
+# For a plugin that has no description of its own. XLA's estimates differ, since it has no table of rates.
+_ESSENTIALS = f"""
+platform_name: "CUDA"
+device_description_str: "{TARGET}"
+gpu_device_info {{
+  cuda_compute_capability {{ major: 9 feature_extension: ACCELERATED_FEATURES }}
+  core_count: 132  fpus_per_core: 128  clock_rate_ghz: 1.98
+  device_memory_size: 84942979072  memory_bandwidth: 3352320000000  l2_cache_size: 52428800
+  threads_per_warp: 32  threads_per_block_limit: 1024  threads_per_core_limit: 2048
+  block_dim_limit_x: 2147483647  block_dim_limit_y: 65535  block_dim_limit_z: 65535
+  thread_dim_limit_x: 1024  thread_dim_limit_y: 1024  thread_dim_limit_z: 64
+  shared_memory_per_block: 49152  shared_memory_per_block_optin: 232448  shared_memory_per_core: 233472
+  reserved_shared_memory_per_block: 1024  max_blocks_per_multiprocessor: 32
+  registers_per_block_limit: 65536  registers_per_core_limit: 65536
+  driver_version: "13.0.0"  runtime_version: "13.0.0"  dnn_version: "9.12.0"
+}}
+"""
 
 
 def plugin_library() -> Path:
@@ -33,7 +50,7 @@ def target_description(library: Path) -> str:
         name = content.find(f'\ndevice_description_str: "{TARGET}"'.encode())
         start = content.rfind(b"gpu_device_info {", 0, max(name, 0))
         if start < 0:
-            raise Unsupported(f"the CUDA plugin of jaxlib {jaxlib.__version__} does not describe an {TARGET}")
+            return _ESSENTIALS
         return content[start : content.find(b"\0", name)].decode()
 
 

@@ -1,0 +1,17 @@
+import pytest
+
+from hloenv_gym.errors import Unsupported
+from hloenv_gym.measure.measurer import Measurer
+from hloenv_gym.measure.records import Settings
+from hloenv_gym.xla.gpu_plugin import plugin_library
+
+
+@pytest.fixture(scope="session")
+def compiler():
+    """A worker that compiles for an H100."""
+    try:
+        plugin_library()
+    except Unsupported:
+        pytest.skip("JAX's CUDA plugin is not installed")
+    with Measurer(Settings("gpu", compile_only=True)) as measurer:
+        yield measurer

@@ -1,0 +1,53 @@
+import jax
+import pytest
+
+import hlo_texts
+from benchmarks.soundness import differences_from_xla, random_state
+from hloenv_gym.fusion.emit import fused_module
+from hloenv_gym.fusion.policies import pick_first
+from hloenv_gym.hlo.ir import Instruction
+from hloenv_gym.hlo.rewriting import custom_call_target
+from hloenv_gym.hlo.shapes import array_shape
+from hloenv_gym.hlo.source import Source
+from hloenv_gym.hlo.text import print_module
+from hloenv_gym.measure.case import Case
+from hloenv_gym.xla.ingest import normalise
+from hloenv_gym.xla.platforms import backend_for
+
+pytestmark = pytest.mark.slow
+
+
+def fill_fresh_buffers(module):
+    """XLA leaves a loop's output buffer uninitialised. Ones show up if the loop misses any part of it."""
+    for computation in module.computations.values():
+        for each in [i for i in computation.instructions if custom_call_target(i) == "AllocateBuffer"]:
+            one = Instruction(f"{each.name}_one", array_shape(each.shape.dtype, ()), "constant", literal="1")
+            computation.instructions.insert(0, one)
+            each.opcode, each.operands, each.attrs = "broadcast", [one.name], {"dimensions": "{}"}
+
+
+def check_on_the_cpu(original, fused):
+    cpu = backend_for("cpu")
+    with jax.enable_x64():
+        case = Case(cpu, original, None, 0, lambda stage: None)
+        flattened = cpu.compile_stock(normalise("plan", fused.encode())[0])
+        return case.checker.check(flattened.run(case.arguments))
+
+
+@pytest.mark.parametrize("path", hlo_texts.paths(), ids=lambda path: path.stem)
+def test_plans_compile_exactly_and_keep_their_values(compiler, path):
+    problem = compiler.load(Source(str(path)))
+    assert differences_from_xla(compiler, problem) == []
+
+    # Odd seeds lean towards large kernels, and the modules take turns.
+    random = random_state(problem, seed=int(problem.hash, 16) % 4)
+    for state in problem.start().play(pick_first), random:
+        result = compiler.measure(problem, state)
+        assert (result.status, result.message) == ("compiled", "")
+        assert result.speedup is None
+
+    module = fused_module(random)
+    fill_fresh_buffers(module)
+    if not any(each.opcode == "custom-call" for part in module.reachable() for each in part.instructions):
+        verdict = check_on_the_cpu(problem.text, print_module(module))
+        assert (verdict.status, verdict.message) == ("ok", "")
