@@ -14,6 +14,7 @@ from hloenv_gym.tuning.command import guarded
 
 SHORTEST_NS = 1e6
 TOLERANCE = 0.15
+_ROW = "{module:28} {side:5} {untraced:.2f} of the untraced run, {traced:.2f} of the traced"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
                         "traced": execution.kernels_ns / execution.run_ns,
                     }
                     rows.append(row)
-                    print("{module:28} {side:5} {untraced:.2f} untraced, {traced:.2f} traced".format(**row))
+                    print(_ROW.format(**row))
         if not rows:
             print("no module ran for more than 1 ms", file=sys.stderr)
             return 1

@@ -80,7 +80,8 @@ def _diagram(side: Side, slowest_ns: float) -> Diagram:
 def _lines(side: Side, step: Step) -> tuple[str, ...]:
     if step.role is Role.DATA:
         return step.name, shape_label(step.shape)
-    what = f"{step.kind}, {len(step.fuses)} ops" if len(step.fuses) > 1 else text.fuses(step) or step.kind
+    work = f"{len(step.fuses)} ops" if len(step.fuses) > 1 else text.fuses(step)
+    what = step.kind if work in ("", step.kind) else f"{step.kind}, {work}"
     time = duration(side.execution.usage(step).time_ns)
     return step.name, what, f"{time}, {side.execution.share(step):.0%}"
 

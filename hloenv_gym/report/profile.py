@@ -20,6 +20,7 @@ from hloenv_gym.report.execution import summarise
 from hloenv_gym.report.files import SUFFIXES, prepare_folder, write_files
 from hloenv_gym.report.result import Profile, Side
 from hloenv_gym.report.steps import mark_differences, read_steps
+from hloenv_gym.report.text import LABELS
 from hloenv_gym.tuning.task import Agent, Task, load_agent
 
 DEFAULT_AGENT = "hloenv_gym.tuning.policy:shipped_policy"
@@ -27,7 +28,8 @@ DEFAULT_BUDGET = 20.0
 MOST_RUNS = 10_000
 _RAN = ("ok", "unverified", "mismatch")
 _ERRORS: dict[str, type[HloEnvError]] = {e.status: e for e in (InvalidInput, WorkerTimeout, WorkerCrash)}
-_NOTABLE_OVERHEAD = 1.15
+_LONG_RUN_NS = 1e6
+_TOLERANCE = 0.15
 
 
 def profile(
@@ -133,7 +135,7 @@ def _profile(
         sides=sides,
         thread_names=recording.threads,
         xspace=recording.xspace,
-        notes=notes + _overhead_notes(sides),
+        notes=notes + _accounting_notes(sides, measurer.settings.threads),
     )
 
 
@@ -148,11 +150,15 @@ def _side(
     )
 
 
-def _overhead_notes(sides: dict[str, Side]) -> list[str]:
-    ratios = [side.execution.run_ns / side.measured_ns for side in sides.values() if side.measured_ns]
-    if max(ratios, default=0.0) <= _NOTABLE_OVERHEAD:
-        return []
-    return [
-        f"traced runs took up to {max(ratios):.2f} times as long as untraced ones: "
-        "tracing slows short kernels, or the machine was busy"
-    ]
+def _accounting_notes(sides: dict[str, Side], threads: int | str) -> list[str]:
+    """On one core the kernels of a long run should add up to it. Say so when they do not."""
+    notes = []
+    for name, side in sides.items():
+        if threads == 1 and side.measured_ns and side.measured_ns > _LONG_RUN_NS:
+            ratio = side.execution.kernels_ns / side.measured_ns
+            if abs(ratio - 1) > _TOLERANCE:
+                cause = "tracing slows short kernels" if ratio > 1 else "time goes between kernels"
+                notes.append(
+                    f"the {LABELS[name]} kernels add up to {ratio:.0%} of the run: {cause}, or the machine was busy"
+                )
+    return notes

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
-from jaxlib import _hlo, _jax, _profiler
+from jaxlib import _hlo, _jax, _profiler  # type: ignore[attr-defined]
 
 from hloenv_gym.fusion.opcodes import PLUMBING
 from hloenv_gym.hlo.hashing import Hasher

@@ -201,6 +201,16 @@ def test_work_handed_to_other_threads(unfused):
     assert [usage.time_ns for usage in execution.threads.values()] == [30, 75]
 
 
+@pytest.mark.parametrize(
+    "kernels_ns, run_ns, noted", [(2.1e6, 2e6, None), (3e6, 2e6, "150%"), (1e6, 2e6, "50%"), (1e3, 2e3, None)]
+)
+def test_kernels_that_do_not_add_up_get_a_note(unfused, kernels_ns, run_ns, noted):
+    side = unfused.sides["plan"]
+    side = replace(side, measured_ns=run_ns, execution=replace(side.execution, kernels_ns=kernels_ns))
+    notes = profile_module._accounting_notes({"plan": side}, 1)
+    assert [f" {noted} " in note for note in notes] == [True] * bool(noted)
+
+
 def test_only_python_files_are_quoted(tmp_path):
     (tmp_path / "notes.txt").write_text("private\n")
     (tmp_path / "link.py").symlink_to(tmp_path / "notes.txt")
