@@ -32,7 +32,10 @@ class MeasuringActor:
     def start(self, settings: Settings, use_own_memory: bool) -> tuple[str, Any]:
         if use_own_memory:
             settings = replace(settings, memory_gb=Settings().memory_gb)
-        self._worker = LocalWorker(settings)
+        try:
+            self._worker = LocalWorker(settings)
+        except HloEnvError as error:
+            return "error", error
         return self.call("describe", (), None)
 
     def call(self, method: str, arguments: tuple[Any, ...], timeout: float | None) -> tuple[str, Any]:

@@ -22,6 +22,11 @@ _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: take loopback as the address, with no probe
     "RAY_USAGE_STATS_ENABLED": "0",
 }
+_HEAD_SETTINGS = {
+    "enable_metrics_collection": False,
+    "health_check_initial_delay_ms": 1000,
+    "health_check_period_ms": 1000,  # with no network in between, a refused check means a dead node
+}
 _START_SECONDS = 120.0
 _STOP_SECONDS = 30.0
 _OBJECT_STORE_BYTES = 1 << 29  # it holds only modules and inputs in transit, and spills to disk
@@ -111,7 +116,7 @@ def _start(folder: str, cpus: int, gpus: int | None, join: str) -> Any:
         # Whatever wakes up regularly takes time from a core that is measuring.
         include_log_monitor=False,
         no_monitor=True,
-        _system_config={} if join else {"enable_metrics_collection": False},
+        _system_config={} if join else _HEAD_SETTINGS,
     )
     return NodeWithoutApiServer(parameters, head=not join, shutdown_at_exit=False, spawn_reaper=True)
 

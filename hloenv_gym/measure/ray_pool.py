@@ -31,16 +31,14 @@ def ray_pool(settings: Settings, address: str, jobs: int | None = None) -> Pool:
     if jobs is not None and jobs < 1:
         raise InvalidInput(f"jobs must be 1 or more, not {jobs}")
     with contextlib.ExitStack() as stack:
-        stack.enter_context(connected(address, jobs or len(usable_cores()), None if _on_gpu(settings) else 0))
+        stack.enter_context(
+            connected(address, jobs or len(usable_cores()), None if settings.needs_gpu else 0)
+        )
         cluster = _Cluster(settings)
         stack.callback(cluster.close)
         measurers = [Measurer(settings, worker) for worker in cluster.start_workers(jobs)]
         _warn_if_unlike(cluster.workers)
         return Pool(measurers, stack.pop_all())
-
-
-def _on_gpu(settings: Settings) -> bool:
-    return settings.platform != "cpu" and not settings.compile_only
 
 
 def _warn_if_unlike(workers: list["RayWorker"]) -> None:
@@ -112,7 +110,7 @@ class _Cluster:
         deadline = time.monotonic() + ROOM_SECONDS
         while not (places := self._free_places()[:jobs]):
             if time.monotonic() > deadline:
-                wanted = "GPU" if _on_gpu(self._settings) else "CPU"
+                wanted = "GPU" if self._settings.needs_gpu else "CPU"
                 wanted = "node" if self._settings.threads == "all" else wanted
                 raise Unsupported(f"the Ray cluster has no free {wanted}")
             time.sleep(0.2)
@@ -161,7 +159,7 @@ class _Cluster:
 
     def _needs(self, node: _Node) -> dict[str, float]:
         cpus = max(node.cpus, 1) if self._settings.threads == "all" else 1
-        return {"CPU": cpus, "GPU": 1} if _on_gpu(self._settings) else {"CPU": cpus}
+        return {"CPU": cpus, "GPU": 1} if self._settings.needs_gpu else {"CPU": cpus}
 
     def _free_places(self, without: Collection[str] = ()) -> list[_Node]:
         """A node once for each worker that fits on it. Nodes take turns, so that few workers spread out."""
