@@ -83,7 +83,7 @@ def _connect(address: str) -> None:
     except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         cause = " ".join(str(error.__cause__ or error).strip().split("\n")[-1].split())
         raise Unsupported(
-            f"cannot join the Ray cluster at {address}: {cause[:400]} "
+            f"cannot join the Ray cluster at {address}: {cause[:600]} "
             "(this machine must be one of its nodes, with the same Ray and Python)"
         ) from error
     finally:
