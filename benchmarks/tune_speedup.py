@@ -106,6 +106,7 @@ def main() -> int:
         overhead = call_overhead(options.seconds)
         rows = {program.key: compare(program, device, options) for program in programs}
         speedups = [row["speedup"] for row in rows.values()]
+        warm_starts = [row["warm start"] for row in rows.values() if row["tuned"]]
         figures = {
             "functions": len(rows),
             "budget": options.budget,
@@ -113,7 +114,7 @@ def main() -> int:
             "cores": len(usable_cores()),
             "geometric mean": geometric_mean(speedups),
             "worst": min(speedups),
-            "warm start over a compile": geometric_mean([row["warm start"] for row in rows.values()]),
+            "warm start over a compile": geometric_mean(warm_starts) if warm_starts else None,
             **overhead,
         }
         report(options.out, device.measurer, figures, rows)

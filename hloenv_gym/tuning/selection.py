@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from hloenv_gym.errors import InvalidInput
+from hloenv_gym.errors import InvalidInput, Unsupported
 from hloenv_gym.fusion.emit import fused_module
 from hloenv_gym.fusion.plan import Plan
 from hloenv_gym.fusion.policies import as_xla
@@ -23,6 +23,7 @@ from hloenv_gym.hlo.text import print_module
 from hloenv_gym.measure.machine import describe_machine, usable_cores
 from hloenv_gym.measure.measurer import Measurer
 from hloenv_gym.measure.pool import Pool
+from hloenv_gym.measure.problem import Problem
 from hloenv_gym.measure.records import Measurement, Settings
 from hloenv_gym.tuning.kernel_changes import kernel_changes
 from hloenv_gym.tuning.outcome import Report, describe_speed, size
@@ -59,6 +60,7 @@ class Request:
     memory_cap: int | None = None
     cache: bool = True
     quiet: bool = False
+    deployed: bool = False  # the plan is to run in place of the user's function
 
     def __post_init__(self) -> None:
         if not isinstance(self.budget, numbers.Real) or not 0 <= self.budget < math.inf:
@@ -153,7 +155,7 @@ def _search(measurer: Measurer, target: Target, source: Source, request: Request
     pool = Pool([measurer])  # for its handling of Ctrl-C: the first ends the search, and the second raises
 
     def job(measurer: Measurer, source: Source) -> Record:
-        problem = measurer.load(replace(source, barriers=True))
+        problem = _load(measurer, source, request)
         seed, cap = measurer.settings.seed, request.memory_cap
         task = Task(problem, measurer, seed, request.budget, request.objective, cap, pool.stopping)
         with _progress(task, request.quiet):
@@ -181,6 +183,18 @@ def _search(measurer: Measurer, target: Target, source: Source, request: Request
     if not records:  # stopped before the job began
         raise KeyboardInterrupt
     return records[0]
+
+
+def _load(measurer: Measurer, source: Source, request: Request) -> Problem:
+    try:
+        problem = measurer.load(replace(source, barriers=True))
+    except InvalidInput as error:
+        if request.deployed:  # the framework wrote the module, so it is no mistake of the user's
+            raise Unsupported(str(error)) from error
+        raise
+    if request.deployed and problem.notes:  # such as random numbers made fixed
+        raise Unsupported(f"the worker could measure only an altered program ({'; '.join(problem.notes)})")
+    return problem
 
 
 def judge(measured: Measurement, request: Request, *, is_changed: bool = True) -> tuple[bool, str]:

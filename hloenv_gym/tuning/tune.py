@@ -42,7 +42,7 @@ def tune(
     `static_argnums`, `static_argnames`, `donate_argnums` and `donate_argnames` go to `jax.jit`. Other
     keywords go to the function, as do those in `kwargs`, which may have any name.
     """
-    request = Request(budget, agent, objective, memory_cap, cache, quiet)
+    request = Request(budget, agent, objective, memory_cap, cache, quiet, deployed=True)
     subject = _subject(function, args, kwargs, keywords)
     with _device_for(subject) as device:
         target = _target(subject, device)

@@ -196,6 +196,12 @@ def test_a_function_with_a_callback_keeps_xla_s_plan():
     assert seen == [-1]
 
 
+def test_random_numbers_are_not_made_fixed():
+    with pytest.warns(TuneWarning, match="altered program"):
+        fast = slim(lambda x: spread(x + jax.lax.rng_uniform(0.0, 1.0, x.shape)), X)
+    assert not fast.report.tuned
+
+
 def test_the_cache_is_keyed_and_survives_damage(device, tmp_path):
     slim(spread, X)
     before = device.measurer.measurements

@@ -8,6 +8,18 @@ from hloenv_gym.hlo.source import Source
 
 MODULE = """HloModule spread
 
+FileNames
+1 "model.py"
+
+FunctionNames
+1 "spread"
+
+FileLocations
+1 {file_name_id=1 function_name_id=1 line=12 end_line=12 column=4 end_column=9}
+
+StackFrames
+1 {file_location_id=1 parent_frame_id=1}
+
 add {
   a = f32[] parameter(0)
   b = f32[] parameter(1)
@@ -19,7 +31,7 @@ ENTRY main {
   rows = f32[96,96] broadcast(x), dimensions={0}
   columns = f32[96,96] broadcast(x), dimensions={1}
   product = f32[96,96] multiply(rows, columns)
-  table = f32[96,96] sine(product), metadata={source_file="model.py" source_line=12}
+  table = f32[96,96] sine(product), metadata={op_name="sin" stack_frame_id=1}
   zero = f32[] constant(0)
   down = f32[96] reduce(table, zero), dimensions={0}, to_apply=add
   across = f32[96] reduce(table, zero), dimensions={1}, to_apply=add

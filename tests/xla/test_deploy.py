@@ -67,6 +67,7 @@ def test_pytrees_keywords_static_and_unused_arguments():
     np.testing.assert_array_equal(twice(fast, 2, tree, X, shift=0.0, mode="single")["z"], X + 1)
 
 
+@pytest.mark.filterwarnings("ignore:Explicitly requested dtype")
 def test_other_shapes_types_and_modes_fall_back():
     fast = marked(lambda x: 2 * x, X)
     twice(fast, X)
