@@ -55,7 +55,7 @@ def repeated(text: str, times: int) -> str:
 def episode(
     env: HloFusionEnv, module: int, rng: np.random.Generator
 ) -> tuple[list[float], float, dict[str, Any]]:
-    """Play at random. Returns the seconds of each step but the last, those of all of it, and the last info."""
+    """Play at random. Returns the seconds of each step but the last and of the whole, and the last info."""
     started = time.perf_counter()
     _, info = env.reset(options={"module": module})
     steps = [time.perf_counter() - started]

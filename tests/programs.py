@@ -9,10 +9,10 @@ from hloenv_gym.hlo.source import Source
 
 CHAIN = """HloModule chain
 ENTRY main {
-  x = f32[64,64] parameter(0)
-  a = f32[64,64] tanh(x)
-  b = f32[64,64] multiply(a, x)
-  ROOT c = f32[64,64] add(b, a)
+  x = f32[16,16] parameter(0)
+  a = f32[16,16] tanh(x)
+  b = f32[16,16] multiply(a, x)
+  ROOT c = f32[16,16] add(b, a)
 }
 """
 NO_ALTERNATIVES = "HloModule lone\nENTRY main {\n  x = f32[8] parameter(0)\n  ROOT y = f32[8] negate(x)\n}\n"

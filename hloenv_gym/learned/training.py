@@ -1,4 +1,4 @@
-"""Fitting a Network by gradient descent. Backpropagation is written out, so that JAX stays out of the parent."""
+"""Fitting a Network by gradient descent. Backpropagation is written out, to keep JAX out of the parent."""
 
 from collections.abc import Callable
 

@@ -129,9 +129,9 @@ def fit_policy(lessons: Lessons, rng: np.random.Generator, steps: int) -> Networ
     return network
 
 
-def imitate(teachers: Sequence[Teacher], rounds: int, seed: int, lessons: Lessons | None = None) -> Network:
-    """The first round follows the teachers. Later ones follow the pupil, so that it learns from its own slips."""
-    rng, lessons, pupil = random.Random(seed), lessons or Lessons(), None
+def imitate(teachers: Sequence[Teacher], rounds: int, seed: int) -> Network:
+    """The first round follows the teachers. Later ones follow the pupil, to learn from its own slips."""
+    rng, lessons, pupil = random.Random(seed), Lessons(), None
     for _ in range(rounds):
         for teacher in teachers:
             teacher.teach(pupil, lessons, rng)

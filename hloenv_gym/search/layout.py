@@ -96,7 +96,7 @@ class Layout:
         return self.completed(change, wanted, library)
 
     def completed(self, change: Change, wanted: Collection[int], library: bool) -> Change:
-        """Add kernels for the values that a change newly reads, and drop those that nothing reads any more."""
+        """Add kernels for the values that a change newly reads, and drop those that nothing reads now."""
         nodes = self.graph.nodes
         pending = [unit for unit in change.values() if unit]
         gained: set[tuple[int, int]] = set()

@@ -43,7 +43,7 @@ class KernelSearch:
         self._idle = 0 if self.consider(trials, _KERNELS_PER_ROUND) else self._idle + 1
 
     def consider(self, layouts: Sequence[Layout], most_kernels: int) -> int:
-        """Time the most promising regions of other layouts, and take those that win. Returns kernels timed."""
+        """Time the most promising regions of other layouts, and take the winners. Returns kernels timed."""
         best, prices = self.best, self.prices
         prices.guess_afresh(0)
         least = 0.002 * best.cost()

@@ -11,6 +11,7 @@ from hloenv_gym.fusion import opcodes
 from hloenv_gym.fusion.bench import Unit, bench_module
 from hloenv_gym.fusion.graph import Graph
 from hloenv_gym.fusion.kernel import Kernel
+from hloenv_gym.fusion.partition import Kind
 from hloenv_gym.hlo.text import print_module
 from hloenv_gym.learned.cost import CostModel, Signature, runs_code, signature
 from hloenv_gym.measure.measurer import Measurer
@@ -19,6 +20,7 @@ _BATCH_KERNELS = 16
 _BATCH_BYTES = 200 << 20
 _BATCH_NS = 150e6
 _RUN_SECONDS = 0.06
+_SHORTEST_PARALLEL_NS = 50e3
 _TIMEABLE = opcodes.LOOP_FUSIBLE | opcodes.CONTRACTION | {"scatter", "sort"}
 
 
@@ -30,7 +32,7 @@ class Priced:
     outputs: list[int]
     key: Signature
     estimate_ns: float
-    trips: float
+    trips: float  # how many times its time on one core it adds to a run
     stored_bytes: int
 
     @property
@@ -39,12 +41,15 @@ class Priced:
 
 
 class Prices:
-    def __init__(self, model: CostModel, seed: int) -> None:
+    def __init__(self, model: CostModel, seed: int, cores: int = 1) -> None:
+        """Kernels are timed on one core. With more `cores`, those that XLA spreads over them count less."""
+        self._parallel_gain = min(cores, 8) ** 0.8
         self.graph: Graph = model.graph
         self.model = model
         self.measured: dict[Signature, float] = {}
         self.timed: list[tuple[Priced, float]] = []
         self.ns_per_stored_byte = 0.0  # set to look for a small footprint
+        self.give_up_at = math.inf  # when a batch is abandoned, at the price of a new worker
         self._rng = random.Random(seed)
         self._doubt = 0.0
         self._guesses: dict[Signature, float] = {}
@@ -55,6 +60,8 @@ class Prices:
         estimate = self.model.kernel_ns(kernels, len(outputs), key)
         stored = sum(graph.nodes[each].shape.bytes for each in outputs if not graph.nodes[each].is_output)
         trips = graph.scopes[graph.nodes[kernels[0].root].scope].trips
+        if estimate > _SHORTEST_PARALLEL_NS and _can_run_in_parallel(graph, kernels, outputs):
+            trips /= self._parallel_gain
         return Priced(kernels, outputs, key, estimate, trips, stored if estimate else 0)
 
     def guess_afresh(self, doubt: float) -> None:
@@ -105,9 +112,8 @@ class Prices:
     def _time_batch(self, measurer: Measurer, batch: list[Priced], deadline: float) -> None:
         parts: list[Unit] = [(unit.kernels, unit.outputs) for unit in batch]
         module, names = bench_module(self.graph, parts)
-        limit = min(
-            max(deadline - time.monotonic(), 0) + 1, 6 + 20e-9 * sum(unit.estimate_ns for unit in batch)
-        )
+        patience = 8 + 20e-9 * sum(unit.estimate_ns for unit in batch)
+        limit = min(max(self.give_up_at - time.monotonic(), 0.1), patience)
         try:
             durations = measurer.time_kernels(print_module(module), seconds=_RUN_SECONDS, timeout=limit)
         except HloEnvError:
@@ -124,3 +130,13 @@ class Prices:
             self.measured[unit.key] = sum(found) if found else unit.estimate_ns
             if found:
                 self.timed.append((unit, sum(found)))
+
+
+def _can_run_in_parallel(graph: Graph, kernels: list[Kernel], outputs: list[int]) -> bool:
+    """XLA divides a generated loop by its result's elements, and only when it has a single result."""
+    kernel, root = kernels[0], graph.nodes[kernels[0].root]
+    if len(outputs) > 1 or root.shape.is_tuple or kernel.overwrites is not None:
+        return False
+    if kernel.kind is Kind.NATIVE:
+        return root.opcode in opcodes.CONTRACTION
+    return kernel.kind is not Kind.LOOP or root.shape.elements > 1

@@ -5,6 +5,7 @@ import random
 from hloenv_gym.fusion.plan import Plan
 from hloenv_gym.learned.cost import CostModel, cost_network_for
 from hloenv_gym.learned.policy import policy_for, shipped_network
+from hloenv_gym.measure.machine import usable_cores
 from hloenv_gym.search.estimated import MARGIN, best_estimated, xla_layout
 from hloenv_gym.search.finish import finish
 from hloenv_gym.search.prices import Prices
@@ -24,4 +25,5 @@ def greedy(task: Task) -> Plan:
 
 def prices_for(task: Task) -> Prices:
     network = cost_network_for(*task.measurer.description, task.measurer.settings.platform)
-    return Prices(CostModel(task.problem.graph, network), task.seed)
+    cores = len(usable_cores()) if task.measurer.settings.threads == "all" else 1
+    return Prices(CostModel(task.problem.graph, network), task.seed, cores)

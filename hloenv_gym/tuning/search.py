@@ -52,6 +52,7 @@ class _Search:
         self._task = task
         self._rng = random.Random(task.seed)
         self._xla = xla_layout(prices_for(task))
+        self._xla.prices.give_up_at = time.monotonic() + task.seconds_left
         self._graph = task.problem.graph
         self._loops = [node.id for node in self._graph.nodes if node.opcode == "while"]
         self._candidates: dict[str, _Candidate] = {}
@@ -116,7 +117,7 @@ class _Search:
             self._measure(finish(self._xla, _NEVER_MERGE, self._loops), self._xla)
 
     def _polish(self) -> None:
-        """Hill-climb on whole plans, which sees what kernels timed apart cannot: caches, and one-kernel loops."""
+        """Hill-climb on whole plans, to see what kernels timed apart hide: caches, and one-kernel loops."""
         task, rng = self._task, self._rng
         fruitless = 0
         while task.seconds_left > (_FINALISTS + 1.5) * (self._measure_seconds + 0.3) and fruitless < 25:

@@ -55,8 +55,10 @@ def test_an_agent_is_a_command(folder):
 
 
 def test_the_shipped_policy_runs_without_pytorch(folder):
-    script = f"import sys; from agents.ppo import main; assert main([{str(folder)!r}]) == 0; print('torch' in sys.modules)"
-    assert python("-c", script).stdout.endswith("False\n")
+    script = (
+        "import sys, agents.ppo; assert agents.ppo.main(sys.argv[1:]) == 0; print('torch' in sys.modules)"
+    )
+    assert python("-c", script, folder).stdout.endswith("False\n")
 
 
 @pytest.mark.parametrize("name", ["no_such_agent", "agents.xla:nothing", "../x"])

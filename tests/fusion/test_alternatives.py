@@ -116,7 +116,7 @@ def test_a_narrow_dot_keeps_its_precision(measurer):
 
 def test_an_update_in_place_never_reads_what_it_overwrites(measurer):
     def shift(x, at):
-        x = x * 2
+        x = jnp.sort(x)
         return jax.lax.dynamic_update_slice(x, x[:40][::-1] + 1, (at,))
 
     problem = measurer.load(source_of(shift, (64,), ("int32", ())))

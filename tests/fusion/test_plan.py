@@ -11,8 +11,10 @@ from hloenv_gym.hlo.text import print_module
 from tests.programs import CHAIN, fuse_all
 
 VERSION_1 = (
-    '{"format": "hloenv-gym plan", "version": 1, "module_hash": "MODULE", "graph_hash": "GRAPH", '
-    '"platform": "cpu", "jaxlib": "0.10.2", "decisions": [["producer", 2, -1, "fuse"], ["producer", 1, -1, "fuse"]]}'
+    '{"format": "hloenv-gym plan", "version": 1, "module_hash": "cea90c069ce914726fd9822a", '
+    '"graph_hash": "f1d865bcf1cf22c9dfbac826", '
+    '"platform": "cpu", "jaxlib": "0.10.2", '
+    '"decisions": [["producer", 2, -1, "fuse"], ["producer", 1, -1, "fuse"]]}'
 )
 
 

@@ -4,10 +4,10 @@ from tests.programs import CHAIN
 
 REORDERED = """HloModule other
 ENTRY start {
-  p = f32[64,64] parameter(0)
-  t = f32[64,64] tanh(p), metadata={op_name="x, y"}
-  m = f32[64,64] multiply(t, p)
-  ROOT r = f32[64,64] add(m, t)
+  p = f32[16,16] parameter(0)
+  t = f32[16,16] tanh(p), metadata={op_name="x, y"}
+  m = f32[16,16] multiply(t, p)
+  ROOT r = f32[16,16] add(m, t)
 }
 """
 
@@ -21,7 +21,7 @@ def test_names_and_metadata_do_not_count():
 
 
 def test_opcodes_shapes_and_wiring_count():
-    changes = [("tanh", "sine"), ("64,64", "64,32"), ("add(b, a)", "add(a, b)"), ("(a, x)", "(a, a)")]
+    changes = [("tanh", "sine"), ("16,16", "16,32"), ("add(b, a)", "add(a, b)"), ("(a, x)", "(a, a)")]
     assert len({hashed(CHAIN), *(hashed(CHAIN.replace(*change)) for change in changes)}) == 5
 
 
