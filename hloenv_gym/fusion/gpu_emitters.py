@@ -50,11 +50,8 @@ def walk_of(graph: Graph, kernel: Kernel) -> Walk:
     reached = [root]
     for node in reached:
         if _passes_through(graph, node, 3):
-            reached += [
-                operand
-                for each in dict.fromkeys(node.operands)
-                if each in kernel.members and (operand := graph.nodes[each]) not in reached
-            ]
+            inside = [graph.nodes[each] for each in dict.fromkeys(node.operands) if each in kernel.members]
+            reached += [each for each in inside if each not in reached]
     transposes = [node for node in reached if _moves_data(graph, node)]
     if not transposes:
         return Walk(Emitter.LOOP, root.shape)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-_Name = TypeVar("_Name", int, str)
+_Name = TypeVar("_Name")
 
 # Not TMPDIR, which differs between processes that share the same cores.
 _LOCKS = Path("/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir())

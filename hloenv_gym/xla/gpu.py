@@ -64,7 +64,7 @@ class _GpuRoute(Backend):
                 raise Captured
 
         with tempfile.TemporaryDirectory(prefix="hloenv-gym-") as folder:
-            flags = {
+            flags: dict[str, str | bool] = {
                 "xla_dump_to": folder,
                 "xla_dump_hlo_pipeline_re": _AFTER_FUSION,
                 "xla_dump_hlo_pass_re": "pipeline-start",

@@ -58,7 +58,7 @@ def absent_device(api: Any, library: Path) -> Any:
     """A device that can be compiled for, and nothing else."""
     if tuple(map(int, re.findall(r"\d+", jaxlib.__version__)[:2])) < _OLDEST_WITHOUT_DEVICE:
         raise Unsupported(f"jaxlib {jaxlib.__version__} cannot compile for a GPU without one: {INSTALL}")
-    topology = xla_client.make_c_api_device_topology(
+    topology: Any = xla_client.make_c_api_device_topology(
         api, "", target_config=target_description(library), topology="1x1x1"
     )
     return topology._make_compile_only_devices()[0]
