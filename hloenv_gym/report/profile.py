@@ -158,7 +158,6 @@ def _accounting_notes(sides: dict[str, Side], threads: int | str) -> list[str]:
             ratio = side.execution.kernels_ns / side.measured_ns
             if abs(ratio - 1) > _TOLERANCE:
                 cause = "tracing slows short kernels" if ratio > 1 else "time goes between kernels"
-                notes.append(
-                    f"the {LABELS[name]} kernels add up to {ratio:.0%} of the run: {cause}, or the machine was busy"
-                )
+                found = f"the {LABELS[name]} kernels add up to {ratio:.0%} of the run"
+                notes.append(f"{found}: {cause}, or the machine was busy")
     return notes

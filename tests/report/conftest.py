@@ -11,7 +11,7 @@ PROGRAM = f"""y = exp(x)  # </script>{MARKUP}
 z = tanh(y * w)
 """
 
-# Two elementwise kernels' worth of work, then a loop of 5 trips that is too large to be one kernel.
+# Three elementwise operations, then a loop of 5 trips whose sort keeps it from being one kernel.
 MODULE = """HloModule example
 
 FileNames
@@ -28,13 +28,20 @@ StackFrames
 1 {file_location_id=1 parent_frame_id=1}
 2 {file_location_id=2 parent_frame_id=1}
 
+less {
+  a = f32[] parameter(0)
+  b = f32[] parameter(1)
+  ROOT is_less = pred[] compare(a, b), direction=LT
+}
+
 body {
   state = (s32[], f32[64,64]) parameter(0)
   i = s32[] get-tuple-element(state), index=0
   v = f32[64,64] get-tuple-element(state), index=1
   one = s32[] constant(1)
   next = s32[] add(i, one)
-  s = f32[64,64] sine(v)
+  ordered = f32[64,64] sort(v), dimensions={1}, to_apply=less
+  s = f32[64,64] sine(ordered)
   ROOT again = (s32[], f32[64,64]) tuple(next, s)
 }
 

@@ -48,10 +48,7 @@ def test_execution_report_counts_a_loops_kernels_once(unfused):
     for side, figures in report["execution"].items():
         names = {kernel["name"]: opcodes(kernel) for kernel in report["compile"][side]["kernels"]}
         executions = {names[kernel["name"]]: kernel["executions"] for kernel in figures["kernels"]}
-        assert (executions["sine",], executions["compare",]) in (
-            (5, 0),
-            (5, 6),
-        )  # a known count needs no test
+        assert executions["sine",] == 5
         assert figures["kernels_ns"] == pytest.approx(sum(kernel["time_ns"] for kernel in figures["kernels"]))
         assert sum(kernel["share"] for kernel in figures["kernels"]) == pytest.approx(1)
         assert [each["executions"] for each in figures["control_flow"]] == [1]
@@ -90,7 +87,8 @@ def test_phase_log_and_what_counts_as_execution(unfused, measurer, example):
 
 
 def test_xlas_own_plan_has_no_differences_and_a_whole_loop_is_one_kernel(measurer, example):
-    small = replace(example, text=example.text.replace("64,64", "2,2"))
+    unsorted = example.text.replace("sort(v), dimensions={1}, to_apply=less", "negate(v)")
+    small = replace(example, text=unsorted.replace("64,64", "2,2"))
     result = profile(small, agent="xla", runs=1, measurer=measurer)
     for side in result.sides.values():
         assert not any(step.differs for step in side.steps)
