@@ -36,15 +36,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     add("--out", type=Path, default=cost.SHIPPED.parent, metavar="DIR", help="default: the shipped files")
     add("--variants", type=int, default=4, help="shapes of each training program")
+    add("--synthetic", type=int, default=120, help="random programs to add")
     add("--seconds", type=float, default=1.5, help="of timing kernels for each module")
-    add("--rounds", type=int, default=4, help="of imitation")
+    add("--rounds", type=int, default=3, help="of imitation")
     add_measuring_options(parser)
     options = parser.parse_args(argv)
     modules, timings = options.work / "modules", options.work / "timings"
     if not modules.exists():
         partial = options.work / "modules.partial"
         make = ["hlo_texts.make", "--training-set", str(partial), "--variants", str(options.variants)]
-        subprocess.run([sys.executable, "-m", *make], check=True)
+        subprocess.run([sys.executable, "-m", *make, "--synthetic", str(options.synthetic)], check=True)
         partial.rename(modules)
     with pool_from(options) as pool:
         pool.keep_alike()

@@ -8,6 +8,7 @@ import jax
 
 from hlo_texts import SPLITS
 from hlo_texts.programs import PROGRAMS, Program
+from hlo_texts.synthetic import synthetic_text
 
 
 def hlo_text(program: Program, variant: int = 0) -> str:
@@ -22,7 +23,10 @@ def hlo_text(program: Program, variant: int = 0) -> str:
 
 
 def _write(program: Program, variant: int, path: Path) -> Path:
-    text = hlo_text(program, variant)
+    return _write_text(hlo_text(program, variant), path)
+
+
+def _write_text(text: str, path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8")
     return path
@@ -47,7 +51,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m hlo_texts.make", description=__doc__)
     parser.add_argument("--training-set", type=Path, metavar="DIR", help="write a training set there instead")
     parser.add_argument("--variants", type=int, metavar="N", help="shapes for each program (default 1)")
+    parser.add_argument("--synthetic", type=int, default=0, metavar="N", help="random programs to add to it")
     options = parser.parse_args(argv)
+    if options.synthetic and options.training_set is None:
+        parser.error("--synthetic needs --training-set")
     if options.variants is not None and options.training_set is None:
         parser.error("--variants needs --training-set")
     if options.variants is not None and options.variants < 1:
@@ -56,6 +63,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         if options.training_set:
             written = write_training_set(root, options.variants or 1)
+            for seed in range(options.synthetic):
+                written.append(_write_text(synthetic_text(seed), root / "synthetic" / f"{seed}.hlo"))
         else:
             written = write_corpus(root)
     except OSError as error:

@@ -8,6 +8,8 @@ from hloenv_gym.fusion.state import FusionState
 from hloenv_gym.search.layout import Layout
 from hloenv_gym.search.prices import Priced, Prices
 
+NEVER_MERGE = 1.0  # a margin that no merge can meet
+
 
 def finish(
     layout: Layout, margin: float, loops: Collection[int] | None = None, tried: list[Priced] | None = None
@@ -17,7 +19,8 @@ def finish(
     `loops` are the while loops to compile as one kernel; by default the cost model picks them.
     """
     goal, prices, graph = layout.partition(), layout.prices, layout.graph
-    spared = graph.xla.single_kernel_loops if loops is None else loops
+    if loops is None and margin < NEVER_MERGE and any(node.opcode == "while" for node in graph.nodes):
+        loops = finish(layout, NEVER_MERGE).single_kernel_loops  # first, since a merge would rule them out
 
     def choose(state: FusionState, alternative: Alternative) -> int:
         question, node, partner = alternative.site
@@ -25,8 +28,8 @@ def finish(
             return _pays_as_one_kernel(prices, state, node) if loops is None else node in loops
         if question is not Question.MERGE:
             return towards(goal, state, alternative)
-        if not set(graph.enclosing(graph.nodes[node])).isdisjoint(spared):
-            return Choice.KEEP  # a multi-output kernel would rule that loop out
+        if margin >= NEVER_MERGE or not set(graph.enclosing(graph.nodes[node])).isdisjoint(loops or ()):
+            return Choice.KEEP
         groups = state.groups.group(node), state.groups.group(partner)
         first, second, both = (
             prices.priced([state.kernels[root] for root in group], state.outputs(group))

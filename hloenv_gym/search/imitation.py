@@ -22,7 +22,7 @@ from hloenv_gym.search.samples import Sample
 
 HIDDEN = (128, 128)
 _JUDGED_PER_EPISODE = 24
-_BIAS_TO_XLA = 0.01  # where nothing is gained, doing as XLA does is the safer habit
+_BIAS_TO_XLA = 0.025  # where nothing is gained, doing as XLA does is the safer habit
 _WORST_REGRET = 2.0
 
 
@@ -39,7 +39,7 @@ class Teacher:
         self._problem, self._xla, self._prices = sample.problem, sample.xla, sample.xla.prices
         self._observer = Observer(sample.problem.graph)
         self._known: dict[tuple[object, ...], float] = {}
-        self._learn_plan(best_estimated(sample.xla, rng))
+        self._learn_plan(best_estimated(sample.xla, rng, effort=0.6))
 
     def _learn_plan(self, layout: Layout) -> None:
         self._layout, best = layout, finish(layout, MARGIN)

@@ -122,5 +122,5 @@ def _find(platform: str | None) -> Any:
     try:
         return jax.devices(platform)[0]
     except RuntimeError as error:
-        advice = ". A GPU needs its driver, and JAX's plugin: pip install 'jax[cuda13]'" * (platform == "gpu")
+        advice = ". A GPU needs its driver, and the extra: pip install '.[gpu]'" * (platform == "gpu")
         raise Unsupported(f"JAX finds no {platform or 'usable'} device here ({error}){advice}") from error

@@ -13,7 +13,7 @@ from hloenv_gym.learned.policy import policy_for, shipped_network
 from hloenv_gym.measure.records import Measurement
 from hloenv_gym.search.anneal import anneal
 from hloenv_gym.search.estimated import best_estimated, xla_layout
-from hloenv_gym.search.finish import finish
+from hloenv_gym.search.finish import NEVER_MERGE, finish
 from hloenv_gym.search.layout import Layout
 from hloenv_gym.search.measured import MARGIN, KernelSearch
 from hloenv_gym.tuning.policy import prices_for
@@ -22,7 +22,6 @@ from hloenv_gym.tuning.task import Task
 _CHECKPOINTS = (0.1, 0.25, 0.45, 0.7)  # shares of the budget at which the best layout is measured whole
 _FINALISTS = 3
 _BYTE_PRICES = (0.3, 3.0, 100.0)  # nanoseconds worth paying for each byte that is not stored
-_NEVER_MERGE = 1.0
 
 
 def search(task: Task) -> Plan:
@@ -114,7 +113,7 @@ class _Search:
         if thorough and self._loops:
             for loops in ((), self._loops):
                 self._measure(finish(layout, MARGIN, loops), layout)
-            self._measure(finish(self._xla, _NEVER_MERGE, self._loops), self._xla)
+            self._measure(finish(self._xla, NEVER_MERGE, self._loops), self._xla)
 
     def _polish(self) -> None:
         """Hill-climb on whole plans, to see what kernels timed apart hide: caches, and one-kernel loops."""
@@ -139,7 +138,7 @@ class _Search:
             if self._loops and rng.random() < 0.15:
                 loops ^= {rng.choice(self._loops)}
             known = len(self._candidates)
-            self._measure(finish(layout, rng.choice((MARGIN, MARGIN, -0.1, _NEVER_MERGE)), loops), layout)
+            self._measure(finish(layout, rng.choice((MARGIN, MARGIN, -0.1, NEVER_MERGE)), loops), layout)
             fruitless = 0 if len(self._candidates) > known else fruitless + 1
 
     def _shrink(self) -> None:
@@ -148,7 +147,7 @@ class _Search:
             layout = best_estimated(
                 self._xla, self._rng, deadline=time.monotonic() + 0.06 * self._task.budget
             )
-            self._measure(finish(layout, _NEVER_MERGE), layout)
+            self._measure(finish(layout, NEVER_MERGE), layout)
         prices.ns_per_stored_byte = _BYTE_PRICES[0]
 
     def _ranked(self) -> list[_Candidate]:
