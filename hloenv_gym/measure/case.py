@@ -7,12 +7,13 @@ import numpy as np
 from hloenv_gym.hlo.ir import Module
 from hloenv_gym.hlo.limits import check_memory
 from hloenv_gym.hlo.text import parse_module
-from hloenv_gym.measure.compare import Checker, finite_share, tolerance_for, varies
+from hloenv_gym.measure.compare import Checker, _nudged, errors, finite_share, tolerance_for, varies
 from hloenv_gym.measure.records import Settings
 from hloenv_gym.xla.backend import Backend
 from hloenv_gym.xla.inputs import STYLES, InputMaker
 
 _SEEDS_FOR_CONSTANT_OUTPUTS = 8
+_MOST_SWINGING_SHARE = 0.05  # a few elements at a threshold are normal, and the checker allows for them
 
 
 class Case:
@@ -35,6 +36,8 @@ class Case:
         self.loop_warning = _loop_warning(self.reference.module, has_own_inputs=inputs is not None)
         self._maker = InputMaker(module)
         self._is_fixed = not _reads_inputs(self.reference.module)
+        types = {each.shape.dtype for each in module.instructions() if each.shape.is_float}
+        self._tolerance = tolerance_for(types)
         if inputs is None:
             inputs, outputs, telling = self._best_inputs(seed)
         else:
@@ -44,8 +47,7 @@ class Case:
             else:
                 telling = self._telling(outputs, seed, STYLES[0])
         self.arguments = self.reference.put(inputs)
-        types = {each.shape.dtype for each in module.instructions() if each.shape.is_float}
-        self.checker = Checker(inputs, outputs, telling, tolerance_for(types), self.run_reference)
+        self.checker = Checker(inputs, outputs, telling, self._tolerance, self.run_reference)
         self.bytes = sum(array.nbytes for array in (*inputs, *inputs, *outputs))
 
     def run_reference(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -53,20 +55,31 @@ class Case:
         return self.reference.run(self.reference.put(inputs))
 
     def _best_inputs(self, seed: int) -> tuple[list[np.ndarray], list[np.ndarray], list[bool]]:
-        """The first style on which every output is finite and telling, or else the one that comes closest."""
-        best_score = -1.0
+        """The first style on which the outputs are finite, telling and steady, or else the closest."""
+        best_score, is_usable = -1.0, False
         for style in STYLES:
             inputs = self._maker.make(seed, style)
             outputs = self.run_reference(inputs)
             telling = self._telling(outputs, seed, style)
             shares = [finite_share(output) for output in outputs]
             score = sum(share * tells for share, tells in zip(shares, telling))
-            if score > best_score:
+            if score > best_score and not is_usable:
                 best_score, best = score, (inputs, outputs, telling)
             # Some outputs, such as a count of steps, are constant whatever the inputs.
             if min(shares, default=1) == 1 and 2 * sum(telling) > len(telling):
-                break
+                if self._is_steady(inputs, outputs):
+                    return inputs, outputs, telling
+                is_usable = True
         return best
+
+    def _is_steady(self, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> bool:
+        """On ill-conditioned inputs rounding alone moves the outputs, and a right plan looks wrong."""
+        rng = np.random.default_rng(0)
+        others = self.run_reference([_nudged(array, rng) for array in inputs])
+        return all(
+            np.count_nonzero(errors(output, other) > self._tolerance) <= _MOST_SWINGING_SHARE * output.size
+            for output, other in zip(outputs, others)
+        )
 
     def _telling(self, outputs: list[np.ndarray], seed: int, style: str) -> list[bool]:
         """An output tells when its elements differ, or when it changes with the inputs."""

@@ -8,10 +8,12 @@ from hloenv_gym.errors import InvalidInput
 from hloenv_gym.fusion.policies import pick_first
 from hloenv_gym.hlo.source import Source, read_inputs
 from hloenv_gym.hlo.text import parse_module
+from hloenv_gym.measure.case import Case
 from hloenv_gym.measure.measurer import Measurer
 from hloenv_gym.measure.records import Settings
 from hloenv_gym.xla.ingest import normalise
 from hloenv_gym.xla.inputs import InputMaker
+from hloenv_gym.xla.platforms import backend_for
 
 TYPES = "pred s2 s4 s8 s16 s32 s64 u2 u4 u8 u16 u32 u64 f16 bf16 f32 f64 c64 c128 f4e2m1fn f8e3m4 f8e4m3 "
 TYPES += "f8e4m3fn f8e4m3fnuz f8e4m3b11fnuz f8e5m2 f8e5m2fnuz f8e8m0fnu"
@@ -178,6 +180,17 @@ def test_generated_indices_are_varied_and_in_range():
     text = jax.jit(lambda table, rows: table[rows]).lower(np.ones((500, 2)), np.ones(4000, int)).as_text()
     _, rows = InputMaker(parse_module(normalise("test", text.encode())[0])).make(0, "normal")
     assert rows.min() >= 0 and rows.max() < 500 and len(np.unique(rows)) > 480
+
+
+def test_generated_inputs_avoid_a_style_on_which_rounding_moves_the_outputs():
+    def swings_on_negatives(x):
+        return jnp.where(x < 0, jnp.sin(x * 1e6), x)
+
+    def first_input(function):
+        text = normalise("test", lowered(function, (200,)).encode())[0]
+        return np.asarray(Case(backend_for("cpu"), text, None, 0, lambda stage: None).arguments[0])
+
+    assert first_input(swings_on_negatives).min() > 0 > first_input(jnp.sin).min()
 
 
 def test_a_loop_that_depends_on_inputs_times_out_and_runs_on_the_users_own(measured):
