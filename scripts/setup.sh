@@ -14,13 +14,15 @@ find_python() {
   return 1
 }
 
+stamp_for() { echo "$1/installed-$2-$(cksum < "$root/pyproject.toml" | cut -d' ' -f1)"; }
+
 set_up() {
   local venv=${VENV:-$root/.venv} python stamp
   if [ ! -x "$venv/bin/pip" ]; then
     python=$(find_python)
     "$python" -m venv "$venv"
   fi
-  stamp=$venv/installed-$1-$(cksum < "$root/pyproject.toml" | cut -d' ' -f1)
+  stamp=$(stamp_for "$venv" "$1")
   if [ ! -e "$stamp" ]; then
     echo "installing hloenv-gym into $venv" >&2
     "$venv/bin/pip" install --quiet --editable "$root${1:+[$1]}" >&2

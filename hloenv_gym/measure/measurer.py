@@ -118,10 +118,12 @@ class Measurer:
         self, problem: Problem, method: str, what: object, seconds: float, timeout: float | None
     ) -> Measurement:
         self.measurements += 1
+        machine = ""
         try:
+            machine = self.description[0]
             return self.call_on(problem, method, what, seconds, timeout=timeout)
         except HloEnvError as error:
-            return Measurement.failed(error)
+            return Measurement.failed(error, machine)
 
     def _key(self, problem: Problem, plan: Plan, seconds: float) -> Key:
         machine, jaxlib = self.description

@@ -12,6 +12,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Protocol
@@ -27,6 +28,7 @@ _KEEP_FREED_MEMORY = {
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",  # cached scraps would keep freed buffers from reuse
 }
 # Left alone, JAX would take three quarters of the GPU's memory at once.
 _SHARE_THE_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_CUDA_VISIBLE_DEVICES": "all"}
@@ -55,12 +57,17 @@ class LocalWorker:
         self._gpu: Gpu | None = None
         self._child: _Child | None = None
         self._turn = threading.Lock()
+        # With all threads, unrelated kernels would run side by side and spoil each other's times.
+        is_parallel = settings.threads == "all" and settings.platform == "cpu"
+        self._for_kernels = LocalWorker(replace(settings, threads=1)) if is_parallel else None
 
     @property
     def pid(self) -> int | None:
         return self._child.process.pid if self._child else None
 
     def call(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
+        if method == "time_kernels" and self._for_kernels:
+            return self._for_kernels.call(method, *arguments, timeout=timeout)
         with self._turn, self._exclusive() as core:
             child = self._ready_child(core)
             try:
@@ -75,6 +82,8 @@ class LocalWorker:
         return value
 
     def close(self) -> None:
+        if self._for_kernels:
+            self._for_kernels.close()
         if self._child is not None:
             self._child.end()
             self._child = None

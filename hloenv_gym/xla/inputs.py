@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Sequence
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -19,6 +18,8 @@ _FAMILIES = {"s": "int", "u": "uint", "f": "float", "c": "complex"}
 
 
 def numpy_dtype(dtype: str) -> np.dtype:
+    import ml_dtypes  # here, since it takes seconds to import beside some versions of NumPy
+
     if dtype == "pred":
         return np.dtype(bool)
     bits = element_bits(dtype)
