@@ -120,7 +120,7 @@ class _Rollouts(BaseCallback):
         self._ended: list[tuple[tuple[int, int], dict[str, Any]]] = []
 
     def _on_step(self) -> bool:
-        for number in np.flatnonzero(self.locals["dones"]):
+        for number in np.flatnonzero(self.locals["dones"]).tolist():
             self._ended.append(((self.locals["rollout_buffer"].pos, number), self.locals["infos"][number]))
         self._bar.update(_ENVIRONMENTS)
         return True

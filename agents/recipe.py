@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             pool, find_sources(modules), cost.load_cost_network(), options.seconds, options.seed, timings
         )
     ((machine, jaxlib), samples), *_ = found.items()
-    about = {"machine": machine, "jaxlib": jaxlib, "made_by": "python -m agents.recipe"}
+    about: dict[str, object] = {"machine": machine, "jaxlib": jaxlib, "made_by": "python -m agents.recipe"}
 
     network = fit_cost_network(samples, np.random.default_rng(options.seed))
     save(network, options.out / cost.SHIPPED.name, cost.FORMAT, about)

@@ -108,12 +108,9 @@ def memory(episodes: int) -> dict[str, Any]:
         if (status := episode(env, number % 3, rng)[2]["status"]) != "ok":
             raise SystemExit(f"episode {number} ended with status {status}")
         if number % 20 == 0:
-            children = [
-                pid
-                for each in Path("/proc/self/task").iterdir()
-                for pid in (each / "children").read_text().split()
-            ]
-            megabytes.append(sum(resident_bytes(int(pid)) for pid in [os.getpid(), *children]) / 2**20)
+            children = [(each / "children").read_text() for each in Path("/proc/self/task").iterdir()]
+            processes = [os.getpid(), *map(int, " ".join(children).split())]
+            megabytes.append(sum(map(resident_bytes, processes)) / 2**20)
     env.close()
     return {
         "episodes": episodes,

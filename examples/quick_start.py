@@ -10,7 +10,5 @@ terminated = False
 while not terminated:
     action = env.action_space.sample(mask=info["action_mask"])
     observation, reward, terminated, truncated, info = env.step(action)
-print(
-    f"{info['status']}: speed-up {info['speedup']:.2f}x, reward {reward:.2f}"
-)
+print(f"{info['status']}: speed-up {info['speedup']:.2f}x, reward {reward:.2f}")
 env.close()

@@ -114,9 +114,9 @@ def _start(folder: str, cpus: int, gpus: int | None, join: str) -> Any:
         max_worker_port=0,
         include_dashboard=False,
         # Whatever wakes up regularly takes time from a core that is measuring.
-        include_log_monitor=False,
+        include_log_monitor=False,  # type: ignore[arg-type]
         no_monitor=True,
-        _system_config={} if join else _HEAD_SETTINGS,
+        _system_config={} if join else _HEAD_SETTINGS,  # type: ignore[arg-type]
     )
     return NodeWithoutApiServer(parameters, head=not join, shutdown_at_exit=False, spawn_reaper=True)
 
