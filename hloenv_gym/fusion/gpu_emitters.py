@@ -15,6 +15,7 @@ from hloenv_gym.fusion.kernel import Kernel
 from hloenv_gym.hlo.shapes import Shape, element_bits
 
 _WARP = 32
+_HERO_STEPS = 16  # about how many elements of a hero reduction fall to one thread
 _TILE = _WARP * (_WARP + 1)  # elements of shared memory, padded against bank conflicts
 # A column reduction stays a plain loop below any of these pairs of reduced and kept lengths.
 _SHORT_COLUMNS = ((_WARP, math.inf), (2 * _WARP, _WARP), (4 * _WARP, 8), (8 * _WARP, 3))
@@ -61,6 +62,25 @@ def walk_of(graph: Graph, kernel: Kernel) -> Walk:
     patterns = {f"{n.shape.dims} {n.shape.minor_to_major} {n.op.ints('dimensions')}" for n in transposes}
     shared = sum(_TILE * _element_bytes(node.shape) for node in transposes)
     return Walk(Emitter.TRANSPOSE, root.shape, str(sorted(patterns)), frozenset(private), shared)
+
+
+def serial_steps(graph: Graph, kernel: Kernel, node: Node) -> float:
+    """How often one thread would step through a reduction if it joined the kernel. 0 for a new hero."""
+    members = [graph.nodes[each] for each in kernel.members]  # consumers come first
+    is_tiled = node.opcode == "reduce" and _reduction_tile(graph, node)
+    if is_tiled and all(_passes_through(graph, member, 1) for member in members):
+        return 0
+    walk = walk_of(graph, kernel)
+    steps: dict[int, float] = {}
+    for each in (*members, node):
+        around = max((steps[user] for user in each.users if user in steps), default=1)
+        if each.opcode not in opcodes.REDUCTION and each.opcode != "dot":
+            steps[each.id] = around
+        elif walk.emitter is Emitter.REDUCTION and each.id in walk.private:
+            steps[each.id] = min(each.fanout[0], _HERO_STEPS)
+        else:
+            steps[each.id] = around * each.fanout[0]
+    return steps[node.id]
 
 
 def _passes_through(graph: Graph, node: Node, most_operands: int) -> bool:

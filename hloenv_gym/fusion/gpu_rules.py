@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from hloenv_gym.fusion import opcodes
-from hloenv_gym.fusion.gpu_emitters import Emitter, Walk, walk_of
+from hloenv_gym.fusion.gpu_emitters import Emitter, Walk, serial_steps, walk_of
 from hloenv_gym.fusion.graph import Graph, Node
 from hloenv_gym.fusion.kernel import Kernel
 from hloenv_gym.fusion.partition import Kind
@@ -21,6 +21,8 @@ from hloenv_gym.hlo.ir import Instruction, Module
 MAX_BUFFERS = 96  # operands and outputs
 MAX_SHARED_BYTES = 48 * 1024
 MAX_MERGED_REDUCTIONS = 8
+# Every thread repeats a reduction that is not the hero. Longer ones, nested, take minutes to compile.
+MAX_SERIAL_STEPS = 128
 
 
 class GpuRules(Rules):
@@ -46,6 +48,8 @@ class GpuRules(Rules):
             return False
         # Its reduce would take over the window's work, and the GPU's reductions have a greatest length.
         if is_xla_stage(graph, node):
+            return False
+        if node.opcode in opcodes.REDUCTION and serial_steps(graph, kernel, node) > MAX_SERIAL_STEPS:
             return False
         buffers = len(kernel.inputs.keys() | node.operands) - 1 + _outputs(graph, kernel)
         return (

@@ -74,6 +74,21 @@ def test_a_kernel_takes_no_more_buffers_than_xla_allows():
     assert max(len(each.operands) for each in found) + 1 == gpu_rules.MAX_BUFFERS
 
 
+@pytest.mark.parametrize(
+    ("length", "consumer", "kernels"),
+    [
+        (4096, "f32[256]{0} sqrt(sums)", 1),
+        (8, "f32[256,4]{1,0} broadcast(sums), dimensions={0}", 1),
+        (4096, "f32[256,4]{1,0} broadcast(sums), dimensions={0}", 2),
+        (8, "f32[] reduce(sums, zero), dimensions={0}, to_apply=add", 1),
+        (64, "f32[] reduce(sums, zero), dimensions={0}, to_apply=add", 2),
+    ],
+)
+def test_a_long_reduction_is_fused_only_as_the_hero(length, consumer, kernels):
+    lines = f"x = f32[256,{length}]{{1,0}} parameter(0)", X[1], f"sums = {ROWS % 'x'}", f"y = {consumer}"
+    assert len(kernels_of(graph_of(*lines, outputs="y"), pick_first)) == kernels
+
+
 def test_an_update_in_place_reads_no_other_view_of_its_target():
     graph = graph_of(
         "x = f32[8,8]{1,0} parameter(0)",
