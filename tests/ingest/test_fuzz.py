@@ -117,7 +117,7 @@ FORMS = {
     "HLO": HLO.encode,
     "StableHLO": STABLEHLO.encode,
     "proto": lambda: to_proto(PLAIN),
-    "bytecode": lambda: to_stablehlo(PLAIN.replace("bitcast(p)", "reshape(p)")),
+    "bytecode": lambda: to_stablehlo(PLAIN.partition("\n")[2].replace("bitcast(p)", "reshape(p)")),
     "gzip": lambda: gzip.compress(HLO.encode(), mtime=0),
 }
 
