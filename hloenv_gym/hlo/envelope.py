@@ -10,7 +10,7 @@ from enum import Enum
 
 import numpy as np
 
-from hloenv_gym.errors import InvalidInput
+from hloenv_gym.errors import InvalidInput, Unsupported
 from hloenv_gym.hlo import limits
 
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|//.*|/\*(?s:.*?)(?:\*/|\Z)')
@@ -34,7 +34,6 @@ _FORMS = "HLO text, StableHLO or a binary HLO proto"
 class Form(Enum):
     HLO = "HLO text"
     STABLEHLO = "StableHLO text"
-    BYTECODE = "StableHLO bytecode"
     PROTO = "HLO proto"
 
 
@@ -50,8 +49,8 @@ class Content:
 def unwrap(data: bytes) -> Content:
     data = _unpacked(data, limits.MOST_FILE_BYTES + 1)
     limits.check_file_size(len(data))
-    if data.startswith(b"ML\xefR"):
-        return Content(Form.BYTECODE, data=data)
+    if data.startswith(b"ML\xefR"):  # its reader allocates whatever a damaged file claims
+        raise Unsupported("it is MLIR bytecode; save StableHLO as text, with jax.jit(f).lower(...).as_text()")
     start = _decoded(data[:_START_BYTES])
     if _CONTROL_CHARACTER.search(start[:1024]) and not _HEADER_ON_ITS_LINE.search(start):
         if data.startswith(b"\n"):  # the tag of a proto's first field

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hloenv_gym.hlo.envelope import is_other_text
 
-_MODULE = re.compile(r".+\.(hlo|txt|mlir|mlirbc|stablehlo|pb)(?:\.gz)?", re.IGNORECASE)
+_MODULE = re.compile(r".+\.(hlo|txt|mlir|stablehlo|pb)(?:\.gz)?", re.IGNORECASE)
 _BEFORE_OPTIMISATION = re.compile(r"(.*)\bbefore_optimizations\.(?:hlo\.pb|pb|hlo|txt)(?:\.gz)?")
 _AFTER_OPTIMISATION = re.compile(r"(.*)after_optimizations\.(?:hlo\.pb|txt)(?:\.gz)?")
 _DUMPED = re.compile(r"(?:\d+\.)?module_\d+\.")

@@ -18,8 +18,7 @@ def to_stablehlo(text: str) -> bytes:
     return _jax.mlir.hlo_to_stablehlo(to_proto(text))
 
 
-def from_stablehlo(program: str | bytes) -> bytes:
-    """The proto for StableHLO text or bytecode."""
+def from_stablehlo(program: str) -> bytes:
     computation = _jax.mlir.mlir_module_to_xla_computation(program, use_tuple_args=False, return_tuple=False)
     return computation.as_serialized_hlo_module_proto()
 

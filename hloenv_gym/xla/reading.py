@@ -64,15 +64,13 @@ def _parsed(original: str) -> bytes:
 def _converted(content: Content) -> bytes:
     text = versions.mark_elided_in_mlir(content.text)
     try:
-        return from_stablehlo(text or content.data)
+        return from_stablehlo(text)
     except (jax.errors.JaxRuntimeError, UnicodeDecodeError) as error:
         if found := _MLIR_ERROR.search(_message(error)):
             raise _syntax_problem(content.text, text, int(found[1]), int(found[2]), found[3]) from error
         if "?x" in text:
             raise Unsupported("it has dynamic shapes; lower it for fixed sizes") from error
         raise
-    except (ValueError, MemoryError) as error:  # damaged bytecode claims sizes that cannot be
-        raise InvalidInput(f"XLA cannot read it as {content.form.value}: {first_line(error)}") from error
 
 
 def _from_proto(data: bytes) -> str:

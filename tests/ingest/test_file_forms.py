@@ -76,8 +76,7 @@ def test_every_form_gives_the_same_hash():
         LOWERED.compiler_ir("hlo").get_hlo_module().to_string(),
         HLO.partition("\n")[2],
     ]
-    bytecode = jax.interpreters.mlir.module_to_bytecode(LOWERED.compiler_ir())
-    forms = [proto, wrapped(proto), wrapped(wrapped(proto)), gzip.compress(proto), bytecode]
+    forms = [proto, wrapped(proto), wrapped(wrapped(proto)), gzip.compress(proto)]
     assert {hash_of(data) for data in [*forms, *map(str.encode, texts)]} == {hash_of(HLO.encode())}
     assert hash_of(HLO.replace("tanh(", "sine(").encode()) != hash_of(HLO.encode())
 

@@ -17,7 +17,7 @@ from hloenv_gym.hlo.source import Source, read_inputs
 from hloenv_gym.hlo.text import parse_module
 from hloenv_gym.measure.cache import MeasurementCache
 from hloenv_gym.measure.records import Measurement
-from hloenv_gym.xla.convert import proto_to_text, to_proto, to_stablehlo
+from hloenv_gym.xla.convert import proto_to_text, to_proto
 
 ROUNDS = int(os.environ.get("HLOENV_GYM_FUZZ_ROUNDS", "150"))
 HLO = r"""HloModule m, input_output_alias={ {0}: (0, {0}, may-alias) }
@@ -117,7 +117,6 @@ FORMS = {
     "HLO": HLO.encode,
     "StableHLO": STABLEHLO.encode,
     "proto": lambda: to_proto(PLAIN),
-    "bytecode": lambda: to_stablehlo(PLAIN.partition("\n")[2].replace("bitcast(p)", "reshape(p)")),
     "gzip": lambda: gzip.compress(HLO.encode(), mtime=0),
 }
 

@@ -10,7 +10,7 @@ from hloenv_gym.fusion.policies import pick_first
 from hloenv_gym.hlo import limits
 from hloenv_gym.hlo.source import Source, find_sources
 from hloenv_gym.hlo.text import parse_module
-from hloenv_gym.xla.convert import to_proto
+from hloenv_gym.xla.convert import to_proto, to_stablehlo
 from hloenv_gym.xla.ingest import normalise
 
 GOOD = """HloModule m
@@ -62,6 +62,7 @@ INVALID = [
     ("log\n" + STABLEHLO.replace("negate", "negat"), "f.hlo:4:10: .*negat"),
 ]
 UNSUPPORTED = [
+    (to_stablehlo(GOOD), "MLIR bytecode; save StableHLO as text"),
     (instead_of_negate('f32[4] custom-call(x), custom_call_target="mine"'), 'unknown custom call "mine"'),
     (jax.jit(lambda x: jax.debug.print("{}", x) or x).lower(1.0).as_text(), "calls back into the Python"),
     (GOOD.replace("HloModule m", "HloModule m, num_partitions=2"), r"several devices \(num_partitions=2"),
