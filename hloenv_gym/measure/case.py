@@ -7,7 +7,7 @@ import numpy as np
 from hloenv_gym.hlo.ir import Module
 from hloenv_gym.hlo.limits import check_memory
 from hloenv_gym.hlo.text import parse_module
-from hloenv_gym.measure.compare import Checker, _nudged, errors, finite_share, tolerance_for, varies
+from hloenv_gym.measure.compare import Checker, errors, finite_share, nudged, tolerance_for, varies
 from hloenv_gym.measure.records import Settings
 from hloenv_gym.xla.backend import Backend
 from hloenv_gym.xla.inputs import STYLES, InputMaker
@@ -75,7 +75,7 @@ class Case:
     def _is_steady(self, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> bool:
         """On ill-conditioned inputs rounding alone moves the outputs, and a right plan looks wrong."""
         rng = np.random.default_rng(0)
-        others = self.run_reference([_nudged(array, rng) for array in inputs])
+        others = self.run_reference([nudged(array, rng) for array in inputs])
         return all(
             np.count_nonzero(errors(output, other) > self._tolerance) <= _MOST_SWINGING_SHARE * output.size
             for output, other in zip(outputs, others)

@@ -128,7 +128,7 @@ class Checker:
         rng = np.random.default_rng(0)
         allowances = [0.0] * len(self._expected)
         for _ in range(_NUDGES):
-            outputs = self._run_reference([_nudged(array, rng) for array in self._inputs])
+            outputs = self._run_reference([nudged(array, rng) for array in self._inputs])
             for number, (expected, found) in enumerate(zip(self._expected, outputs)):
                 error = _SENSITIVITY_FACTOR * errors(expected, found)
                 allowances[number] = max(
@@ -149,7 +149,7 @@ def _largest_difference(expected: np.ndarray, found: np.ndarray) -> float:
         return float(np.fmax.reduce(np.abs(left - right), initial=0.0))
 
 
-def _nudged(array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def nudged(array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     if array.dtype.name not in ("float32", "float64", "complex64", "complex128"):
         return array
     steps = rng.integers(-_NUDGE_ULPS, _NUDGE_ULPS + 1, array.shape, dtype=np.int8)

@@ -1,10 +1,11 @@
 """The compile route on XLA's CPU back end, whose hook runs after copy insertion."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax.extend.backend
 
-from hloenv_gym.hlo.ir import Module
+from hloenv_gym.hlo.ir import Instruction, Module
 from hloenv_gym.hlo.text import parse_module, print_module
 from hloenv_gym.xla import hook
 from hloenv_gym.xla.backend import Backend
@@ -63,5 +64,33 @@ class CpuBackend(Backend):
 
         return self._compile_through(print_module(stand_in.module), (*_UP_TO_FUSION, _HOISTING), restore)
 
+    def _check(self, plan: Module, compiled: Module) -> None:
+        super()._check(plan, unwrapped(compiled))
+
     def _compile(self, program: bytes, options: Any) -> Executable:
         return Executable(self.client.compile_and_load(program, self.client.devices()[:1], options))
+
+
+def unwrapped(module: Module) -> Module:
+    """After the hook, later versions put a fusion around a lone instruction that they have no routine for.
+
+    That is the same kernel, so it is compared as the instruction alone.
+    """
+
+    def bare(instruction: Instruction) -> Instruction:
+        if instruction.opcode != "fusion" or not instruction.name.startswith("wrapped_"):
+            return instruction
+        body = module.computations[instruction.attrs["calls"]]
+        outside = {each.name: name for each, name in zip(body.parameters(), instruction.operands)}
+        inner = [each for each in body.instructions if each.name not in outside]
+        if len(inner) != 1 or inner[0].opcode not in ("dot", "convolution"):
+            return instruction
+        return replace(
+            inner[0], name=instruction.name, operands=[outside[name] for name in inner[0].operands]
+        )
+
+    changed = {
+        each.name: replace(each, instructions=list(map(bare, each.instructions)))
+        for each in module.scheduled()
+    }
+    return replace(module, computations=module.computations | changed)

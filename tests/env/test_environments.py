@@ -181,7 +181,7 @@ for name, settings in (("HloFusion-v0", {}), ("HloFusionGraph-v0", {"max_nodes":
     makers = [lambda: gymnasium.make("hloenv_gym:" + name, modules=text, timing_seconds=0, **settings)] * 2
     if kind == "SubprocVecEnv":
         from stable_baselines3.common.vec_env import SubprocVecEnv
-        envs = SubprocVecEnv(makers)
+        envs = SubprocVecEnv(makers, start_method="fork")
         envs.reset()
         steps = [envs.step(np.array([envs.action_space.sample()] * 2)) for _ in range(4)]
         statuses = [info["status"] for step in steps for info in step[3] if "status" in info]

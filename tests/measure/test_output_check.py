@@ -6,9 +6,10 @@ from hloenv_gym.errors import RouteError
 from hloenv_gym.fusion.emit import fused_module
 from hloenv_gym.fusion.policies import no_fusion
 from hloenv_gym.hlo.source import Source
-from hloenv_gym.hlo.text import print_module
+from hloenv_gym.hlo.text import parse_module, print_module
 from hloenv_gym.measure.compare import Checker, errors
 from hloenv_gym.xla.backend import check_kernels
+from hloenv_gym.xla.cpu import unwrapped
 from tests.programs import CHAIN, fuse_all, source_of
 
 
@@ -75,3 +76,17 @@ def test_a_threshold_excuses_only_as_much_as_it_moves_the_reference():
     one_flip[0][0] += 1
     many[0][:500] += 1
     assert (checker.check(one_flip).status, checker.check(many).status) == ("ok", "mismatch")
+
+
+def test_xlas_wrapper_around_a_lone_dot_is_the_same_kernel():
+    entry = "ENTRY main {{\n  a = f32[4,4] parameter(0)\n  ROOT {} = f32[4,4] {}\n}}"
+    dot = "dot({0}, {0}), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}"
+    body = f"body {{\n  p = f32[4,4] parameter(0)\n  ROOT d = f32[4,4] {dot.format('p')}\n}}\n"
+    plan = parse_module("HloModule m\n" + entry.format("d", dot.format("a")))
+    wrapped, fused = (
+        parse_module("HloModule m\n" + body + entry.format(name, "fusion(a), kind=kLoop, calls=body"))
+        for name in ("wrapped_dot", "d")
+    )
+    check_kernels(plan, unwrapped(wrapped))
+    with pytest.raises(RouteError):
+        check_kernels(plan, unwrapped(fused))
