@@ -192,7 +192,7 @@ for name, settings in (("HloFusion-v0", {}), ("HloFusionGraph-v0", {"max_nodes":
         statuses = [status for step in steps for status in step[4].get("status", ()) if status]
     envs.close()
     assert len(statuses) >= 2 and set(statuses) == {"ok"}, statuses
-assert "jax" not in sys.modules
+assert "jax" not in sys.modules or "tensorflow" in sys.modules  # which SB3 imports where it can
 """
 
 

@@ -284,7 +284,9 @@ def test_the_next_process_needs_no_worker_and_leaves_jax_s_persistent_cache_alon
     done = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) == report.temp_bytes_before
-    assert done.stderr.count("\n") == 1
+    # JAX itself complains here when its CUDA plugin is installed without a GPU.
+    assert done.stderr.count("spread: ") == 1
+    assert "TuneWarning" not in done.stderr
 
 
 def test_compiles_on_another_thread_are_untouched(device):
