@@ -18,6 +18,9 @@ class Read(NamedTuple):
     count: float  # type: ignore[assignment]
     hoisted_count: float  # the count once values that the innermost loop does not change are moved out
     axis: int
+    # `count` takes a scalar to be computed once. LLVM moves no loop out of another, so a reduction behind
+    # a scalar runs this often.
+    worst_count: float
 
 
 Reads = dict[int, Read]  # keyed by a hash of the index expression
@@ -41,7 +44,7 @@ class Kernel:
             walked = graph.operand(root, -1 if root.opcode == "scatter" else 1)
         shape = next(walked.shape.leaves(), walked.shape)
         axis = next(root.shape.leaves(), root.shape).minor_axis
-        read = Read(shape.elements, shape.elements, NO_AXIS if axis is None else axis)
+        read = Read(shape.elements, shape.elements, NO_AXIS if axis is None else axis, shape.elements)
         self.inputs: dict[int, Reads] = {root.id: {SAME_INDEX: read}}
         self.add(graph, root)
 
@@ -70,20 +73,27 @@ class Kernel:
 
     def _operand_reads(self, graph: Graph, node: Node, position: int, reads: Reads) -> Reads:
         shape = graph.operand(node, position).shape
-        if self.kind is Kind.LIBRARY or self.kind is Kind.NATIVE or shape.elements <= 1:
-            return {SAME_INDEX: Read(shape.elements, shape.elements, NO_AXIS)}
+        if self.kind is Kind.LIBRARY or self.kind is Kind.NATIVE:
+            return {SAME_INDEX: Read(shape.elements, shape.elements, NO_AXIS, shape.elements)}
+        if shape.elements <= 1:
+            earlier = self.inputs.get(node.operands[position], {})
+            worst = sum([read.worst_count for read in reads.values()]) * node.fanout[position]
+            worst = max([worst, *(read.worst_count for read in earlier.values())])
+            return {SAME_INDEX: Read(shape.elements, shape.elements, NO_AXIS, worst)}
         if node.opcode in opcodes.ELEMENTWISE and shape.dims == node.shape.dims:
             return reads
         derived = {}
         fanout = node.fanout[position]
-        for key, (count, hoisted, axis) in reads.items():
+        for key, (count, hoisted, axis, worst) in reads.items():
             if node.id == self.root and self.kind is not Kind.LOOP:
                 inner = first_stage_axis(graph, node, self.kind)
             else:
                 inner = operand_axis(graph, node, position, axis)
             if inner == NO_AXIS and axis != NO_AXIS and node.shape.dims:
                 hoisted /= max(node.shape.dims[axis], 1)
-            derived[hash((key, node.operation, position))] = Read(count * fanout, hoisted * fanout, inner)
+            derived[hash((key, node.operation, position))] = Read(
+                count * fanout, hoisted * fanout, inner, worst * fanout
+            )
         return derived
 
     def copy(self) -> Kernel:

@@ -67,7 +67,7 @@ def within_bounds(graph: Graph, kernel: Kernel, node: Node) -> bool:
     reads = kernel.inputs[node.id]
     if len(reads) > MAX_INDEXINGS or kernel.code_size + len(reads) > MAX_CODE_SIZE:
         return False
-    count = sum([read.count for read in reads.values()])
+    count = sum([read.worst_count for read in reads.values()])
     if node.opcode in opcodes.REDUCTION or node.opcode == "dot":
         if kernel.reductions + len(reads) > MAX_REDUCTIONS:
             return False

@@ -12,6 +12,7 @@ _SHORTEST_SAMPLE_NS = 200_000
 _FEWEST_PAIRS = 6  # the fewest whose extremes make a 95% interval
 _MOST_PAIRS = 400
 _FAR_SLOWER = 3.0
+_HOPELESS, _HOPELESS_NS = 30.0, 0.3e9  # so slow, and for so long, that one pair settles it
 # Two compiles of one program differ by where code and buffers land, which no number of pairs averages out.
 _PLACEMENT_NOISE = 0.015
 
@@ -34,6 +35,8 @@ def time_pairs(reference: Timer, plan: Timer, seconds: float) -> Timing:
     while len(pairs) < _FEWEST_PAIRS or (len(pairs) < _MOST_PAIRS and time.perf_counter() < deadline):
         # Whichever runs second finds other data in the caches, so the order alternates.
         pairs.append((reference(repeats), plan(repeats)))
+        if pairs[0][1] > max(_HOPELESS * pairs[0][0], _HOPELESS_NS):
+            break
         second = plan(repeats)
         pairs.append((reference(repeats), second))
         if min(slow for _, slow in pairs) > _FAR_SLOWER * max(fast for fast, _ in pairs):

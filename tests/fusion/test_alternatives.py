@@ -139,6 +139,11 @@ def test_the_input_of_a_softmax_is_computed_once(measurer):
     assert sum(scores in kernel.members for kernel in state.kernels.values()) == 1
 
 
+def test_a_sum_to_a_scalar_is_not_repeated_for_each_element(measurer):
+    problem = measurer.load(source_of(lambda x: x - jnp.tanh(x.sum()), (8192,)))
+    assert not any({"reduce", "subtract"} <= set(each) for each in kernels(problem.start().play(fuse_all)))
+
+
 def test_stacked_stencils_stop_growing(measurer):
     def smooth(x):
         for _ in range(8):
