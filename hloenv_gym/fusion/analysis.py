@@ -79,6 +79,16 @@ def _selects(node: Node) -> bool:
     )
 
 
+def _tests_equality(graph: Graph, node: Node) -> bool:
+    """Of two computed values, as the gradient of an elementwise maximum does."""
+    if node.opcode != "compare" or node.op.attrs["direction"] not in ("EQ", "NE"):
+        return False
+    sides = [graph.nodes[each] for each in node.operands]
+    return all(
+        (graph.operand(side) if side.opcode == "broadcast" else side).opcode != "constant" for side in sides
+    )
+
+
 def _mark_rounding(graph: Graph) -> None:
     """Find each x of `x - max(x)` and `x == max(x)`: two roundings of x can turn those into NaN."""
     selected: set[int] = set()
@@ -90,7 +100,7 @@ def _mark_rounding(graph: Graph) -> None:
         if node.opcode == "convert":
             exact = node.shape.bytes >= graph.operand(node).shape.bytes
         node.rounding_matters = node.id in shared and not exact
-        if _selects(node) or (exact and node.id in selected):
+        if _selects(node) or _tests_equality(graph, node) or (exact and node.id in selected):
             floats = [operand for operand in node.operands if graph.nodes[operand].shape.is_float]
             selected.update(floats)
             shared.update(floats if node.id in shared else ())

@@ -139,6 +139,12 @@ def test_the_input_of_a_softmax_is_computed_once(measurer):
     assert sum(scores in kernel.members for kernel in state.kernels.values()) == 1
 
 
+def test_both_sides_of_an_equality_are_computed_once(measurer):
+    loss = jax.grad(lambda x, y: (jnp.minimum(jnp.exp(x) * y, jnp.tanh(x) * y) ** 2).sum())
+    nodes = measurer.load(source_of(loss, (64, 64), (64, 64))).graph.nodes
+    assert [node.opcode for node in nodes if node.rounding_matters] == ["multiply", "multiply"]
+
+
 def test_a_sum_to_a_scalar_is_not_repeated_for_each_element(measurer):
     problem = measurer.load(source_of(lambda x: x - jnp.tanh(x.sum()), (8192,)))
     assert not any({"reduce", "subtract"} <= set(each) for each in kernels(problem.start().play(fuse_all)))
