@@ -129,13 +129,9 @@ def _alone(module: Module, instruction: Instruction, operands: list[Instruction]
     ]
     attrs = {key: value for key, value in instruction.attrs.items() if key != "control-predecessors"}
     entry = Computation(module.entry_name, [*parameters, replace(instruction, attrs=attrs)], instruction.name)
-    called = post_order(instruction.called(), lambda name: _callees(module.computations[name]))
+    called = post_order(instruction.called(), module.callees)
     computations = {name: module.computations[name] for name in called} | {entry.name: entry}
     return Module("kernel", {}, computations, entry.name)
-
-
-def _callees(computation: Computation) -> list[str]:
-    return [name for instruction in computation.instructions for name in instruction.called()]
 
 
 def _cost(client: Any, module: Module) -> dict[str, int | None]:
