@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from hloenv_gym.fusion import cpu_library, opcodes
 from hloenv_gym.fusion.analysis import work
 from hloenv_gym.fusion.graph import Graph, Node
+from hloenv_gym.fusion.indexing import window
 from hloenv_gym.fusion.kernel import Kernel
 from hloenv_gym.fusion.partition import Kind
 from hloenv_gym.fusion.rules import (
@@ -15,7 +16,7 @@ from hloenv_gym.fusion.rules import (
     keeps_update_in_place,
     within_bounds,
 )
-from hloenv_gym.fusion.splits import is_xla_stage, split_kinds
+from hloenv_gym.fusion.splits import LONGEST_SUM_OVER_AXES, is_long_sum_over_axes, is_xla_stage, split_kinds
 from hloenv_gym.hlo.ir import CONTROL_FLOW, Instruction, Module
 
 # A longer floating-point sum loses too many digits in a single loop, so it is always split.
@@ -44,7 +45,7 @@ class CpuRules(Rules):
             return (Kind.NATIVE, *library, *((Kind.LOOP,) if _is_small_dot(graph, node) else ()))
         if node.opcode in opcodes.LOOP_FUSIBLE:
             splits = split_kinds(graph, node)
-            if _is_overlong_sum(node) and Kind.SPLIT in splits:
+            if _is_overlong_sum(graph, node) and Kind.SPLIT in splits:
                 return (splits[0], *library, *splits[1:])
             return (Kind.LOOP, *library, *splits)
         own = graph.xla.kernels.get(node.id)
@@ -57,12 +58,17 @@ class CpuRules(Rules):
             return cpu_library.accepts(graph, kernel, node)
         if node.opcode not in opcodes.LOOP_FUSIBLE and not _is_small_dot(graph, node):
             return False
-        if _is_overlong_sum(node) or not all(is_plain_array(graph.nodes[each]) for each in node.operands):
+        if _is_overlong_sum(graph, node) or not all(
+            is_plain_array(graph.nodes[each]) for each in node.operands
+        ):
             return False
         if node.opcode == "reduce-window" and node.reducer == "add" and is_xla_stage(graph, node):
             user = graph.nodes[node.users[0]]
             terms = work(node) / user.shape.elements
-            if kernel.kind is not Kind.LOOP or (node.shape.is_float and terms > LONGEST_LOOP_SUM):
+            longest = (
+                LONGEST_SUM_OVER_AXES if sum(size > 1 for size in window(node)) > 1 else LONGEST_LOOP_SUM
+            )
+            if kernel.kind is not Kind.LOOP or (node.shape.is_float and terms > longest):
                 return False
         return keeps_update_in_place(graph, kernel, node) and within_bounds(graph, kernel, node)
 
@@ -105,8 +111,9 @@ def _only_the_library_is_precise(graph: Graph, node: Node) -> bool:
     return sums and node.in_xla_library and graph.operand(node).shape.dtype not in ("f32", "f64")
 
 
-def _is_overlong_sum(node: Node) -> bool:
-    return node.reducer == "add" and node.shape.is_float and node.fanout[0] > LONGEST_LOOP_SUM
+def _is_overlong_sum(graph: Graph, node: Node) -> bool:
+    is_long = node.reducer == "add" and node.shape.is_float and node.fanout[0] > LONGEST_LOOP_SUM
+    return is_long or is_long_sum_over_axes(graph, node)
 
 
 def _is_small_dot(graph: Graph, node: Node) -> bool:

@@ -11,12 +11,28 @@ from hloenv_gym.hlo.shapes import array_shape
 _SHORTEST = 64
 _BLOCK = 1024
 _ROWS = 8
+# LLVM keeps several partial sums only along one axis. Over more it adds term by term, and 1,024 terms
+# lose ten times as many digits as in XLA's library, which a normalisation's variance then magnifies.
+LONGEST_SUM_OVER_AXES = 512
+
+
+def is_long_sum_over_axes(graph: Graph, node: Node) -> bool:
+    """One that XLA itself keeps as a loop does not count: there a loop is as precise as the reference."""
+    if node.opcode != "reduce" or node.reducer != "add" or not (node.shape.is_float and node.in_xla_library):
+        return False
+    return node.fanout[0] > LONGEST_SUM_OVER_AXES and len(_reduced_lengths(graph, node)) > 1
+
+
+def _reduced_lengths(graph: Graph, node: Node) -> list[int]:
+    """From the axis that is closest in memory."""
+    shape, reduced = graph.operand(node).shape, node.op.ints("dimensions")
+    return [shape.dims[axis] for axis in shape.minor_to_major if axis in reduced and shape.dims[axis] > 1]
 
 
 def split_kinds(graph: Graph, node: Node) -> tuple[Kind, ...]:
     if node.opcode != "reduce" or node.fanout[0] < _SHORTEST or not _start_may_repeat(graph, node):
         return ()
-    kinds = (Kind.SPLIT,) if node.fanout[0] >= 4 * _BLOCK else ()
+    kinds = (Kind.SPLIT,) if node.fanout[0] >= 4 * _BLOCK or is_long_sum_over_axes(graph, node) else ()
     reduces_minor = graph.operand(node).shape.minor_axis in node.op.ints("dimensions")
     return kinds if reduces_minor else (*kinds, Kind.SPLIT_ROWS)
 
@@ -34,6 +50,8 @@ def block(graph: Graph, node: Node, kind: Kind) -> list[int]:
     shape = graph.operand(node).shape
     reduced = node.op.ints("dimensions")
     sizes, room = [1] * len(shape.dims), _BLOCK if kind is Kind.SPLIT else _ROWS
+    if kind is Kind.SPLIT and is_long_sum_over_axes(graph, node):  # so that neither stage is long
+        room = min(room, max(math.isqrt(round(node.fanout[0])), _reduced_lengths(graph, node)[0]))
     for axis in shape.minor_to_major:
         if axis in reduced and room > 1:
             length = shape.dims[axis]

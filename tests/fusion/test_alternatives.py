@@ -11,6 +11,7 @@ from hloenv_gym.fusion.partition import Kind
 from hloenv_gym.fusion.policies import no_fusion, pick_first
 from hloenv_gym.fusion.rules import MAX_INDEXINGS
 from hloenv_gym.hlo.source import Source
+from hloenv_gym.xla.platforms import backend_for
 from tests.programs import CHAIN, fuse_all, normalised_rows, random_program, source_of
 
 
@@ -98,6 +99,19 @@ def test_a_very_long_sum_is_never_one_loop(measurer):
     problem = measurer.load(source_of(lambda x: jnp.abs(x).sum(), (1 << 18,)))
     state = checked(measurer, problem, fuse_all)
     assert state.kernels[problem.graph.scopes[0].root].kind is Kind.SPLIT
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((16, 32, 32, 8), (1, 2)), ((64, 64, 64), (1, 2)), ((64, 64, 8, 8), (0, 2, 3))]
+)
+@pytest.mark.parametrize("policy", [no_fusion, fuse_all])
+def test_a_sum_over_several_axes_keeps_its_digits(measurer, shape, axes, policy):
+    """Added term by term, these are off by 6 to 14 units in the last place."""
+    values = np.random.default_rng(0).uniform(0.1, 0.9, shape).astype(np.float32)
+    problem = measurer.load(source_of(lambda x: jnp.abs(x).sum(axes), shape))
+    executable = backend_for("cpu").compile_plan(fused_module(problem.start().play(policy)))
+    (found,) = executable.run(executable.put([values]))
+    assert np.std(found / values.sum(axes, dtype=np.float64) - 1) < 3 * 2.0**-24
 
 
 @pytest.mark.parametrize("choice", [Choice.KEEP, Choice.LIBRARY, Choice.LOOP])
