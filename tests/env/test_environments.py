@@ -178,17 +178,18 @@ VECTOR_SCRIPT = """
 import sys, gymnasium, numpy as np, hloenv_gym
 kind, text = sys.argv[1:]
 for name, settings in (("HloFusion-v0", {}), ("HloFusionGraph-v0", {"max_nodes": 16})):
+    steps_for_an_episode = range(12)  # the chain has fewer alternatives, whatever the actions
     makers = [lambda: gymnasium.make("hloenv_gym:" + name, modules=text, timing_seconds=0, **settings)] * 2
     if kind == "SubprocVecEnv":
         from stable_baselines3.common.vec_env import SubprocVecEnv
         envs = SubprocVecEnv(makers, start_method="fork")
         envs.reset()
-        steps = [envs.step(np.array([envs.action_space.sample()] * 2)) for _ in range(4)]
+        steps = [envs.step(np.array([envs.action_space.sample()] * 2)) for _ in steps_for_an_episode]
         statuses = [info["status"] for step in steps for info in step[3] if "status" in info]
     else:
         envs = getattr(gymnasium.vector, kind)(makers)
         envs.reset(seed=0)
-        steps = [envs.step(envs.action_space.sample()) for _ in range(4)]
+        steps = [envs.step(envs.action_space.sample()) for _ in steps_for_an_episode]
         statuses = [status for step in steps for status in step[4].get("status", ()) if status]
     envs.close()
     assert len(statuses) >= 2 and set(statuses) == {"ok"}, statuses
