@@ -1,11 +1,12 @@
 import sys
 
 from hloenv_gym import Plan, Task, agent_main
+from hloenv_gym.fusion.policies import pick_first
 
 
 def agent(task: Task) -> Plan:
     """Take the first rewrite on offer at every alternative."""
-    return task.play(lambda state, alternative: alternative.choices[1])
+    return task.play(pick_first)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hloenv_gym.errors import InvalidInput
-from hloenv_gym.fusion.platforms import RULES
 from hloenv_gym.hlo.source import Source, read_inputs
-from hloenv_gym.measure.records import Settings
+from hloenv_gym.measure.options import add_worker_options, settings_from
 from hloenv_gym.report import text
 from hloenv_gym.report.files import SUFFIXES, as_json
 from hloenv_gym.report.profile import DEFAULT_BUDGET, profile
@@ -32,13 +31,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--format", choices=list(SUFFIXES), default="text", help="of the reports")
     add("--split", action="store_true", help="write each report to a file of its own")
     add("--inputs", type=Path, metavar="NPZ", help="arrays for the parameters, in place of generated ones")
-    defaults = Settings()
-    add = parser.add_argument_group("measuring").add_argument
-    add("--seed", type=int, default=0, help="seeds the agent and the generated inputs")
-    add("--platform", choices=list(RULES), default="cpu")
-    add("--threads", choices=["1", "all"], default="1", help="one pinned core, or as an ordinary JAX process")
-    add("--timeout", type=float, default=defaults.timeout, metavar="S", help="seconds for one compile or run")
-    add("--memory-gb", type=float, default=defaults.memory_gb, metavar="GB", help="the worker's memory limit")
+    add_worker_options(parser)
     return parser
 
 
@@ -57,9 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         out=options.out,
         format=options.format,
         split=options.split,
-        settings=Settings(
-            options.platform, options.threads, options.seed, options.timeout, options.memory_gb
-        ),
+        settings=settings_from(options),
     )
     sys.stdout.write(
         as_json(result) if options.format == "json" and not options.out else text.summary(result)

@@ -10,11 +10,10 @@ from pathlib import Path
 
 from hloenv_gym.errors import InvalidInput
 from hloenv_gym.fusion.emit import fused_module
-from hloenv_gym.fusion.platforms import RULES
 from hloenv_gym.hlo.source import Source, read_inputs
 from hloenv_gym.hlo.text import print_module
 from hloenv_gym.measure.measurer import Measurer
-from hloenv_gym.measure.records import Settings
+from hloenv_gym.measure.options import add_worker_options, settings_from
 from hloenv_gym.storage import write_atomically
 from hloenv_gym.tuning.record import Record
 from hloenv_gym.tuning.selection import OBJECTIVES, Request, needs_warning, select, target_here
@@ -32,7 +31,7 @@ def _bytes(text: str) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="hloenv-gym tune", description=__doc__)
-    defaults, add = Settings(), parser.add_argument
+    add = parser.add_argument
     add("file", metavar="FILE")
     add("--budget", type=float, default=Request.budget, metavar="S", help="seconds (default: %(default)g)")
     add("--agent", help="a built-in agent's name, or an import path such as my_module:agent")
@@ -43,12 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--plan", type=Path, metavar="FILE", help="write the plan: XLA's own, if that is kept")
     add("--fused", type=Path, metavar="FILE", help="write the module with the plan's fusions")
     add("--json", type=Path, metavar="FILE", help="write the report")
-    add = parser.add_argument_group("measuring").add_argument
-    add("--seed", type=int, default=0, help="seeds the agent and the generated inputs")
-    add("--platform", choices=list(RULES), default="cpu")
-    add("--threads", choices=["1", "all"], default="all", help="one pinned core, or all (the default)")
-    add("--timeout", type=float, default=defaults.timeout, metavar="S", help="seconds for one compile or run")
-    add("--memory-gb", type=float, default=defaults.memory_gb, metavar="GB", help="the worker's memory limit")
+    add_worker_options(parser, threads="all")
     return parser
 
 
@@ -58,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     request = Request(
         options.budget, options.agent, options.objective, options.memory_cap, cache=not options.no_cache
     )
-    settings = Settings(options.platform, options.threads, options.seed, options.timeout, options.memory_gb)
+    settings = settings_from(options)
     source = Source(options.file, inputs=options.inputs and read_inputs(options.inputs), barriers=True)
     program = hashlib.blake2b(source.read(), digest_size=12)
     for array in source.inputs or ():
