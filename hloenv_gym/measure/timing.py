@@ -29,6 +29,8 @@ class Timing:
 
 def time_pairs(reference: Timer, plan: Timer, seconds: float) -> Timing:
     """The median of the pairs' ratios. Both programs must have run before."""
+    if not seconds:
+        return summarise([(reference(1), plan(1))])
     deadline = time.perf_counter() + seconds
     repeats = max(1, min(100, round(_SHORTEST_SAMPLE_NS / max(reference(1), 1))))
     pairs: list[tuple[float, float]] = []

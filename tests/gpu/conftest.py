@@ -14,4 +14,8 @@ def compiler():
     except Unsupported:
         pytest.skip("JAX's CUDA plugin is not installed")
     with Measurer(Settings("gpu", compile_only=True)) as measurer:
+        with pytest.MonkeyPatch.context() as patch:
+            # It serves collectives alone, and building its tables takes a sixth of each compile.
+            patch.setenv("XLA_FLAGS", "--xla_gpu_enable_analytical_sol_latency_estimator=false", prepend=" ")
+            assert measurer.description  # starts the worker
         yield measurer

@@ -5,9 +5,8 @@ import pytest
 from agents import pick_first, random
 from hloenv_gym.errors import Unsupported
 from hloenv_gym.hlo.source import find_sources
-from hloenv_gym.measure.measurer import Measurer
-from hloenv_gym.measure.records import Settings
 from hloenv_gym.tuning.task import Task
+from tests.conftest import SHARED
 
 REFUSED = {
     "sharded_2_devices.hlo": "several devices",
@@ -17,22 +16,27 @@ REFUSED = {
 TOO_SLOW = "module_0698.jit__lambda_.256.before_optimizations.txt"
 
 
+SOURCES = find_sources(SHARED / "outside") if SHARED.is_dir() else []
+
+
+def name_of(source):
+    return source.name.rpartition("/")[2]
+
+
+def test_every_outside_file_is_found(shared):
+    assert len(SOURCES) == 43
+    assert {*REFUSED, TOO_SLOW} < set(map(name_of, SOURCES))
+
+
 @pytest.mark.slow
-def test_outside_files_end_ok_or_are_refused_by_cause(shared):
-    sources = find_sources(shared / "outside")
-    assert len(sources) == 43
-    failures, passed = [], 0
-    with Measurer(Settings(timeout=300)) as measurer:
-        for source in sources:
-            name = source.name.rpartition("/")[2]
-            if name in REFUSED:
-                with pytest.raises(Unsupported, match=REFUSED[name]):
-                    measurer.load(source)
-                continue
-            problem = measurer.load(source)
-            plans = [agent(Task(problem, measurer)) for agent in (pick_first.agent, random.agent)]
-            if name != TOO_SLOW:
-                results = [measurer.measure(problem, plan, seconds=0.01) for plan in plans]
-                failures += [(name, each.status, each.message) for each in results if each.status != "ok"]
-                passed += 1
-    assert not failures and passed == 40
+@pytest.mark.parametrize("source", SOURCES, ids=name_of)
+def test_an_outside_file_ends_ok_or_is_refused_by_cause(measurer, source):
+    if name_of(source) in REFUSED:
+        with pytest.raises(Unsupported, match=REFUSED[name_of(source)]):
+            measurer.load(source)
+        return
+    problem = measurer.load(source)
+    plans = [agent(Task(problem, measurer)) for agent in (pick_first.agent, random.agent)]
+    for plan in plans if name_of(source) != TOO_SLOW else ():
+        result = measurer.measure(problem, plan, seconds=0, timeout=300)
+        assert (result.status, result.message) == ("ok", "")
