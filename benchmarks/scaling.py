@@ -14,7 +14,7 @@ from benchmarks.common import benchmark_parser, report
 from hloenv_gym.errors import InvalidInput, Unsupported
 from hloenv_gym.fusion.policies import as_xla
 from hloenv_gym.hlo.source import find_sources
-from hloenv_gym.measure.measurer import Measurer
+from hloenv_gym.measure.measurer import TIMING_SECONDS, Measurer
 from hloenv_gym.measure.pool import Pool
 from hloenv_gym.measure.problem import Problem
 from hloenv_gym.measure.ray_pool import ray_pool
@@ -78,9 +78,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.set_defaults(paths=["test"])
     add = parser.add_argument
     add("--modules", type=int, default=8, help="how many, drawn from the paths with a fixed seed")
-    add("--repeats", type=int, default=4, help="measurements of each module in a round")
+    add("--repeats", type=int, default=3, help="measurements of each module in a round")
     add("--rounds", type=int, default=3)
-    add("--seconds", type=float, default=0.1, help="of timing in each measurement")
+    add("--seconds", type=float, default=TIMING_SECONDS, help="of timing in each measurement")
     add("--workers", type=int, default=2)
     options = parser.parse_args(argv)
     if min(options.modules, options.repeats, options.rounds) < 1:
