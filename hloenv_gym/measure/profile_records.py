@@ -50,3 +50,4 @@ class Recording:
     threads: list[str]
     xspace: bytes  # the profiler's own file
     notes: list[str]
+    tracing_ns: float  # what the profiler adds to each span of a kernel

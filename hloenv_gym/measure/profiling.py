@@ -22,6 +22,7 @@ from hloenv_gym.xla.backend import Backend, first_line
 from hloenv_gym.xla.convert import print_xla_module, to_proto
 from hloenv_gym.xla.executable import Executable
 from hloenv_gym.xla.inputs import STYLES, InputMaker
+from hloenv_gym.xla.tracing_cost import tracing_cost_ns
 
 DEFAULT_RUNS = 10
 WARM_UP_RUNS = 2
@@ -78,11 +79,12 @@ def profile_in_worker(
             with log.phase("warm-up", side):
                 executables[side].time_ns(arguments)
     traced, threads, xspace = _trace(log, executables, arguments, runs, WARM_UP_RUNS * include_setup)
+    tracing_ns = tracing_cost_ns(backend)
     for side in SIDES:
         _to_host(log, side, module, executables[side], arguments)
     announce("profiling: counting operations")
     compiled = {side: _describe(executables[side]) for side in SIDES}
-    return Recording(log.phases, compiled, traced, threads, xspace, log.notes)
+    return Recording(log.phases, compiled, traced, threads, xspace, log.notes, tracing_ns)
 
 
 def _load(log: _PhaseLog, side: str, executable: Executable) -> None:
@@ -141,6 +143,14 @@ def _reserve_memory(executables: dict[str, Executable], runs: int) -> None:
     np.ones(min(each_run * runs, _MOST_RESERVED_BYTES), np.uint8)
 
 
+def _warm_memory(executable: Executable) -> None:
+    """An untraced run gets the buffers that the last one left in the caches. A traced one gets new ones."""
+    np.ones(
+        min(sum(executable.memory()[kind] for kind in ("temp", "output")) + 4096, _MOST_RESERVED_BYTES),
+        np.uint8,
+    )
+
+
 def _trace(
     log: _PhaseLog, executables: dict[str, Executable], arguments: Sequence[Any], runs: int, warm_ups: int
 ) -> tuple[list[Run], list[str], bytes]:
@@ -149,6 +159,7 @@ def _trace(
     durations = []
     with profiler.session(with_modules=True) as session:
         for number, (_, side) in enumerate(order):
+            _warm_memory(executables[side])
             durations.append(profiler.marked_run(executables[side], arguments, number, side))
             if (
                 durations[-1] > 1e8 or number % 100 == 99

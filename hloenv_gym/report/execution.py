@@ -22,6 +22,7 @@ class Execution:
     steps: dict[str, Usage]
     threads: dict[int, Usage]
     kernels_ns: float  # the sum of the kernels' times
+    tracing_ns: float  # taken off each execution of a kernel
 
     @property
     def run_ns(self) -> float:
@@ -34,7 +35,7 @@ class Execution:
         return self.usage(step).time_ns / self.kernels_ns if self.kernels_ns else 0.0
 
 
-def summarise(runs: list[Run], steps: list[Step]) -> Execution:
+def summarise(runs: list[Run], steps: list[Step], tracing_ns: float = 0.0) -> Execution:
     kernels = {step.name for step in steps if step.role is Role.KERNEL}
     by_step: dict[str, list[Usage]] = defaultdict(list)
     by_thread: dict[int, list[Usage]] = defaultdict(list)
@@ -47,12 +48,14 @@ def summarise(runs: list[Run], steps: list[Step]) -> Execution:
                 times[span.name] += span.done_ns - span.start_ns
         counts = Counter(span.name for span in run.spans)
         for name, nanoseconds in times.items():
-            by_step[name].append(Usage(nanoseconds, counts[name]))
+            added = tracing_ns * counts[name] if name in kernels else 0
+            by_step[name].append(Usage(max(nanoseconds - added, 0.0), counts[name]))
         for thread, spans in on_thread.items():
             by_thread[thread].append(Usage(_busy_ns(spans), sum(span.name in kernels for span in spans)))
     usages = {name: _median(each, len(runs)) for name, each in by_step.items()}
     threads = {thread: _median(each, len(runs)) for thread, each in sorted(by_thread.items())}
-    return Execution(runs, usages, threads, sum(usages[name].time_ns for name in kernels & usages.keys()))
+    kernels_ns = sum(usages[name].time_ns for name in kernels & usages.keys())
+    return Execution(runs, usages, threads, kernels_ns, tracing_ns)
 
 
 def _median(usages: list[Usage], runs: int) -> Usage:

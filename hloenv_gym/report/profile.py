@@ -144,7 +144,7 @@ def _side(
 ) -> Side:
     compiled = recording.compiled[name]
     steps = read_steps(parse_module(compiled.text), problem.graph, described)
-    execution = summarise([run for run in recording.runs if run.side == name], steps)
+    execution = summarise([run for run in recording.runs if run.side == name], steps, recording.tracing_ns)
     return Side(
         compiled, steps, execution, measurement.reference_ns if name == "xla" else measurement.plan_ns
     )

@@ -100,6 +100,7 @@ class Profile:
             "run_ns": execution.run_ns,
             "untraced_run_ns": side.measured_ns,
             "kernels_ns": execution.kernels_ns,
+            "tracing_ns": execution.tracing_ns,
             "kernels": [
                 {"name": step.name, **asdict(execution.usage(step)), "share": execution.share(step)}
                 for step in side.slowest_first()

@@ -191,6 +191,13 @@ def test_dump_flags_that_cannot_work_are_named(flags, named):
     assert [message.split()[0] for message in dump_conflicts(flags)] == [named] * bool(named)
 
 
+@pytest.mark.parametrize("tracing_ns, left_ns", [(0, 50), (10, 30), (40, 0)])
+def test_the_cost_of_tracing_is_taken_off_each_execution(unfused, tracing_ns, left_ns):
+    kernel = unfused.sides["plan"].kernels[0]
+    spans = [Span(kernel.name, 0, 0, 20, 20), Span(kernel.name, 0, 30, 60, 60)]
+    assert summarise([Run("plan", 0, 100, spans)], [kernel], tracing_ns).kernels_ns == left_ns
+
+
 def test_work_handed_to_other_threads(unfused):
     kernel = unfused.sides["plan"].kernels[0]
     spans = [Span(None, 0, 0, 30, 30), Span(kernel.name, 0, 10, 20, 90), Span(None, 1, 15, 90, 90)]
