@@ -6,21 +6,29 @@ from hloenv_gym.fusion.plan import Plan
 from hloenv_gym.learned.cost import CostModel, cost_network_for
 from hloenv_gym.learned.policy import policy_for, shipped_network
 from hloenv_gym.measure.machine import usable_cores
-from hloenv_gym.search.estimated import MARGIN, best_estimated, xla_layout
+from hloenv_gym.search.estimated import best_estimated, xla_layout
 from hloenv_gym.search.finish import finish
+from hloenv_gym.search.layout import Layout
 from hloenv_gym.search.prices import Prices
 from hloenv_gym.tuning.task import Task
 
+# A merged kernel may lose its vectorisation and run several times slower than its estimate.
+_MERGE_MARGIN = 0.2
+
 
 def shipped_policy(task: Task) -> Plan:
-    """Run the trained policy that comes with the package."""
-    return task.play(policy_for(shipped_network(), task.problem.graph))
+    """Run the trained policy that comes with the package, and let the cost model undo its likely slips."""
+    xla = xla_layout(prices_for(task))
+    layout = Layout.of(xla.grower, task.start().play(policy_for(shipped_network(), task.problem.graph)))
+    for region in layout.regions(xla):
+        layout.take(region)
+    return task.plan_of(finish(layout, _MERGE_MARGIN))
 
 
 def greedy(task: Task) -> Plan:
     """Improve XLA's plan wherever the cost model expects a clear gain. Nothing is measured."""
     layout = best_estimated(xla_layout(prices_for(task)), random.Random(task.seed))
-    return task.plan_of(finish(layout, MARGIN))
+    return task.plan_of(finish(layout, _MERGE_MARGIN))
 
 
 def prices_for(task: Task) -> Prices:
