@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         for source in find_sources(options.paths):
             result = profile(source, agent=options.agent, runs=options.runs, measurer=measurer)
             for name, side in result.sides.items():
-                if side.measured_ns and side.measured_ns > SHORTEST_NS:
+                if side.measured_ns > SHORTEST_NS:
                     execution = side.execution
                     row = {
                         "module": Path(source.name).stem,

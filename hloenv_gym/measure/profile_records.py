@@ -51,3 +51,4 @@ class Recording:
     xspace: bytes  # the profiler's own file
     notes: list[str]
     tracing_ns: float  # what the profiler adds to each span of a kernel
+    untraced_ns: dict[str, float]  # by side: the median run just before and after the trace

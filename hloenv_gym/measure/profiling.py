@@ -5,6 +5,7 @@ The worker holds the module already, so each step of the set-up is done once mor
 
 import bisect
 import contextlib
+import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -78,13 +79,16 @@ def profile_in_worker(
         for side in SIDES * WARM_UP_RUNS:
             with log.phase("warm-up", side):
                 executables[side].time_ns(arguments)
+    before = [] if include_setup else _untraced(log, executables, arguments, runs)
     traced, threads, xspace = _trace(log, executables, arguments, runs, WARM_UP_RUNS * include_setup)
+    around = before + _untraced(log, executables, arguments, runs)
+    untraced_ns = {side: statistics.median(ns for each, ns in around if each == side) for side in SIDES}
     tracing_ns = tracing_cost_ns(backend)
     for side in SIDES:
         _to_host(log, side, module, executables[side], arguments)
     announce("profiling: counting operations")
     compiled = {side: _describe(executables[side]) for side in SIDES}
-    return Recording(log.phases, compiled, traced, threads, xspace, log.notes, tracing_ns)
+    return Recording(log.phases, compiled, traced, threads, xspace, log.notes, tracing_ns, untraced_ns)
 
 
 def _load(log: _PhaseLog, side: str, executable: Executable) -> None:
@@ -149,6 +153,15 @@ def _warm_memory(executable: Executable) -> None:
         min(sum(executable.memory()[kind] for kind in ("temp", "output")) + 4096, _MOST_RESERVED_BYTES),
         np.uint8,
     )
+
+
+def _untraced(
+    log: _PhaseLog, executables: dict[str, Executable], arguments: Sequence[Any], runs: int
+) -> list[tuple[str, float]]:
+    """Runs to hold the kernels' sum against. They stand next to the trace, since a machine's speed drifts."""
+    log.announce("profiling: untraced runs")
+    order = [side for number in range(min(-(-runs // 2), DEFAULT_RUNS)) for side in SIDES[:: (-1) ** number]]
+    return [(side, executables[side].time_ns(arguments)) for side in order]
 
 
 def _trace(

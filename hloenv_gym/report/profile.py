@@ -14,7 +14,7 @@ from hloenv_gym.hlo.text import parse_module, print_module
 from hloenv_gym.measure.measurer import Measurer
 from hloenv_gym.measure.problem import Problem
 from hloenv_gym.measure.profile_records import SIDES, Phase, Recording
-from hloenv_gym.measure.records import Measurement, Settings
+from hloenv_gym.measure.records import Settings
 from hloenv_gym.report.dump_flags import dump_conflicts
 from hloenv_gym.report.execution import summarise
 from hloenv_gym.report.files import SUFFIXES, prepare_folder, write_files
@@ -119,7 +119,7 @@ def _profile(
         problem, "profile", fused, runs, include_setup, problem.inputs is None, source.barriers
     )
     described = {"xla": None, "plan": fused_module(state, metadata=True)}
-    sides = {name: _side(name, problem, recording, measurement, described[name]) for name in SIDES}
+    sides = {name: _side(name, problem, recording, described[name]) for name in SIDES}
     mark_differences(sides["xla"].steps, sides["plan"].steps)
     phases = list(recording.phases)
     phases.insert(next(at for at, phase in enumerate(phases) if phase.name == "compile"), decisions)
@@ -139,22 +139,18 @@ def _profile(
     )
 
 
-def _side(
-    name: str, problem: Problem, recording: Recording, measurement: Measurement, described: Module | None
-) -> Side:
+def _side(name: str, problem: Problem, recording: Recording, described: Module | None) -> Side:
     compiled = recording.compiled[name]
     steps = read_steps(parse_module(compiled.text), problem.graph, described)
     execution = summarise([run for run in recording.runs if run.side == name], steps, recording.tracing_ns)
-    return Side(
-        compiled, steps, execution, measurement.reference_ns if name == "xla" else measurement.plan_ns
-    )
+    return Side(compiled, steps, execution, recording.untraced_ns[name])
 
 
 def _accounting_notes(sides: dict[str, Side], threads: int | str) -> list[str]:
     """On one core the kernels of a long run should add up to it. Say so when they do not."""
     notes = []
     for name, side in sides.items():
-        if threads == 1 and side.measured_ns and side.measured_ns > _LONG_RUN_NS:
+        if threads == 1 and side.measured_ns > _LONG_RUN_NS:
             ratio = side.execution.kernels_ns / side.measured_ns
             if abs(ratio - 1) > _TOLERANCE:
                 cause = "tracing slows short kernels" if ratio > 1 else "time goes between kernels"

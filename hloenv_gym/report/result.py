@@ -21,7 +21,7 @@ class Side:
     compiled: Compiled
     steps: list[Step]
     execution: Execution
-    measured_ns: float | None  # a run with the profiler off
+    measured_ns: float  # a run with the profiler off
 
     @property
     def kernels(self) -> list[Step]:
