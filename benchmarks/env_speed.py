@@ -42,10 +42,10 @@ def repeated(text: str, times: int) -> str:
         ]
         body += [
             *own,
-            Instruction(f"c{copy}", shape, "call", [p.name for p in own], {"to_apply": inner.name}),
+            Instruction(f"run{copy}", shape, "call", [p.name for p in own], {"to_apply": inner.name}),
         ]
     body.append(
-        Instruction("all", tuple_shape([shape] * times), "tuple", [f"c{copy}" for copy in range(times)])
+        Instruction("all", tuple_shape([shape] * times), "tuple", [f"run{copy}" for copy in range(times)])
     )
     module.computations["repeated"] = Computation("repeated", body, "all")
     module.entry_name, module.attrs = "repeated", {}

@@ -50,7 +50,8 @@ def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 def growth(instructions: int, measurer: Measurer) -> dict[str, Any]:
     """On copies of one corpus module, side by side."""
     unit = measurer.load(Source(str(hlo_texts.paths("train")[0])))
-    source = Source("repeated", repeated(unit.text, -(-instructions // len(unit.graph.nodes))))
+    two, three = (len(measurer.load(Source("few", repeated(unit.text, n))).graph.nodes) for n in (2, 3))
+    source = Source("repeated", repeated(unit.text, instructions // (three - two)))  # copies share constants
     captured = measurer.worker.call("capture", source.name, source.read(), False)
     problem, load_seconds = _timed(Problem.of, source, captured, "cpu")
     observe, observer_seconds = _timed(Observer, problem.graph)
