@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from hloenv_gym.fusion.alternatives import Alternative, Choice, Question
+from hloenv_gym.fusion.partition import Partition
 from hloenv_gym.fusion.policies import towards
 from hloenv_gym.fusion.state import FusionState
 from hloenv_gym.search.layout import Layout
@@ -12,10 +13,15 @@ NEVER_MERGE = 1.0  # a margin that no merge can meet
 
 
 def finish(
-    layout: Layout, margin: float, loops: Collection[int] | None = None, tried: list[Priced] | None = None
+    layout: Layout,
+    margin: float,
+    loops: Collection[int] | None = None,
+    tried: list[Priced] | None = None,
+    advice: Partition | None = None,
 ) -> FusionState:
     """Merge where that saves more than `margin`, and note each merged kernel in `tried`.
 
+    A merge that `advice` has needs no margin.
     `loops` are the while loops to compile as one kernel; by default the cost model picks them.
     """
     goal, prices, graph = layout.partition(), layout.prices, layout.graph
@@ -35,7 +41,8 @@ def finish(
             prices.priced([state.kernels[root] for root in group], state.outputs(group))
             for group in (*groups, sorted(groups[0] + groups[1]))
         )
-        pays = prices(both) < (1 - margin) * (prices(first) + prices(second))
+        needed = 0 if advice and partner in advice.groups.get(node, ()) else margin
+        pays = prices(both) < (1 - needed) * (prices(first) + prices(second))
         if pays and tried is not None:
             tried.extend([first, second, both])
         return pays

@@ -19,10 +19,11 @@ _MERGE_MARGIN = 0.2
 def shipped_policy(task: Task) -> Plan:
     """Run the trained policy that comes with the package, and let the cost model undo its likely slips."""
     xla = xla_layout(prices_for(task))
-    layout = Layout.of(xla.grower, task.start().play(policy_for(shipped_network(), task.problem.graph)))
+    learned = task.start().play(policy_for(shipped_network(), task.problem.graph))
+    layout = Layout.of(xla.grower, learned)
     for region in layout.regions(xla):
         layout.take(region)
-    return task.plan_of(finish(layout, _MERGE_MARGIN))
+    return task.plan_of(finish(layout, _MERGE_MARGIN, advice=learned.partition()))
 
 
 def greedy(task: Task) -> Plan:
