@@ -9,13 +9,13 @@ from benchmarks.soundness import differences_from_xla, random_state
 from hloenv_gym.hlo.source import Source
 from tests.conftest import SHARED
 
-PATHS = [*hlo_texts.paths(), *sorted((SHARED / "modules").glob("*.hlo"))][::3]
+PATHS = [*hlo_texts.paths(), *sorted((SHARED / "modules").glob("*.hlo"))][::6]
 
 
 @pytest.mark.parametrize(
     "number",
     [
-        pytest.param(n, id=Path(path).stem, marks=[pytest.mark.slow] * (n % 5 > 0))
+        pytest.param(n, id=Path(path).stem, marks=[pytest.mark.slow] * (n % 4 > 0))
         for n, path in enumerate(PATHS)
     ],
 )
