@@ -143,16 +143,26 @@ def _reserve_memory(executables: dict[str, Executable], runs: int) -> None:
     The profiler's small records fence in the buffers that a run frees, so that the next run gets new memory.
     A worker on one core keeps the pages that it has touched, so they are touched now.
     """
-    each_run = sum(each.memory()[kind] for each in executables.values() for kind in ("temp", "output"))
-    np.ones(min(each_run * runs, _MOST_RESERVED_BYTES), np.uint8)
+    _touch(runs * sum(map(_bytes_for_a_run, executables.values())))
 
 
 def _warm_memory(executable: Executable) -> None:
     """An untraced run gets the buffers that the last one left in the caches. A traced one gets new ones."""
-    np.ones(
-        min(sum(executable.memory()[kind] for kind in ("temp", "output")) + 4096, _MOST_RESERVED_BYTES),
-        np.uint8,
-    )
+    _touch(_bytes_for_a_run(executable) + 4096)
+
+
+def _bytes_for_a_run(executable: Executable) -> int:
+    sizes = executable.memory()
+    return sizes["temp"] + sizes["output"]
+
+
+def _touch(size: int) -> None:
+    np.ones(min(size, _MOST_RESERVED_BYTES), np.uint8)
+
+
+def _turns(runs: int) -> list[tuple[int, str]]:
+    """The sides take turns, and take turns to go first, as they do in a measurement."""
+    return [(number, side) for number in range(runs) for side in SIDES[:: (-1) ** number]]
 
 
 def _untraced(
@@ -160,15 +170,14 @@ def _untraced(
 ) -> list[tuple[str, float]]:
     """Runs to hold the kernels' sum against. They stand next to the trace, since a machine's speed drifts."""
     log.announce("profiling: untraced runs")
-    order = [side for number in range(min(-(-runs // 2), DEFAULT_RUNS)) for side in SIDES[:: (-1) ** number]]
-    return [(side, executables[side].time_ns(arguments)) for side in order]
+    order = _turns(min(-(-runs // 2), DEFAULT_RUNS))
+    return [(side, executables[side].time_ns(arguments)) for _, side in order]
 
 
 def _trace(
     log: _PhaseLog, executables: dict[str, Executable], arguments: Sequence[Any], runs: int, warm_ups: int
 ) -> tuple[list[Run], list[str], bytes]:
-    """The sides take turns, and take turns to go first, as they do in a measurement."""
-    order = [(number, side) for number in range(warm_ups + runs) for side in SIDES[:: (-1) ** number]]
+    order = _turns(warm_ups + runs)
     durations = []
     with profiler.session(with_modules=True) as session:
         for number, (_, side) in enumerate(order):
