@@ -22,12 +22,11 @@ from hloenv_gym.commands.exits import guarded
 from hloenv_gym.episode.problem import Problem
 from hloenv_gym.errors import HloEnvError, InvalidInput
 from hloenv_gym.fusion.emit import fused_module
-from hloenv_gym.fusion.platforms import PLATFORMS
 from hloenv_gym.fusion.policies import as_xla
 from hloenv_gym.hlo.source import Source, find_sources
 from hloenv_gym.hlo.text import print_module
 from hloenv_gym.measure.measurer import Measurer
-from hloenv_gym.measure.records import Measurement, Settings
+from hloenv_gym.measure.records import PLATFORMS, Measurement, Settings
 
 AGENTS = ("no_fusion", "pick_first", "random", "greedy", "search")
 _SHARE_FOR_CHECKS = 0.6  # of the time; the leaderboard gets the rest

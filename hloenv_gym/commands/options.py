@@ -2,10 +2,9 @@
 
 import argparse
 
-from hloenv_gym.fusion.platforms import PLATFORMS
 from hloenv_gym.measure.pool import Pool
 from hloenv_gym.measure.ray_pool import ray_pool
-from hloenv_gym.measure.records import Settings
+from hloenv_gym.measure.records import PLATFORMS, Settings
 
 
 def add_worker_options(parser: argparse.ArgumentParser, threads: str = "1") -> None:

@@ -16,13 +16,12 @@ from hloenv_gym.hlo.hashing import digest
 from hloenv_gym.hlo.options import Flags
 from hloenv_gym.measure.machine import usable_cores
 from hloenv_gym.measure.measurer import Measurer
-from hloenv_gym.measure.records import Settings
+from hloenv_gym.measure.records import PLATFORMS, Settings
 from hloenv_gym.xla.settings import changed_settings
 
 if TYPE_CHECKING:
     from hloenv_gym.xla.finished import Finished
 
-_PLATFORMS = ("cpu", "gpu")
 _END = object()
 # Innermost last. Each thread has its own, as it has its own `jax.default_device`.
 _entered: ContextVar[tuple[tuple[Device, contextlib.ExitStack], ...]] = ContextVar("devices", default=())
@@ -136,8 +135,8 @@ def current_device() -> Device | None:
 def _find(platform: str | None) -> Any:
     import jax
 
-    if platform is not None and platform not in _PLATFORMS:
-        raise InvalidInput(f"the platform must be one of {', '.join(_PLATFORMS)}, not {platform!r}")
+    if platform is not None and platform not in PLATFORMS:
+        raise InvalidInput(f"the platform must be one of {', '.join(PLATFORMS)}, not {platform!r}")
     try:
         return jax.devices(platform)[0]
     except RuntimeError as error:

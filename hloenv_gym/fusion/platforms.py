@@ -1,9 +1,7 @@
-"""The platforms, and the kinds of kernel that each has."""
+"""The kinds of kernel that each platform has."""
 
 from hloenv_gym.fusion.graph import Rules
 from hloenv_gym.fusion.kinds import all_kinds
-
-PLATFORMS = ("cpu", "gpu")
 
 
 def rules_for(platform: str, jaxlib: str) -> Rules:

@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from hloenv_gym.errors import HloEnvError, InvalidInput
-from hloenv_gym.fusion.platforms import PLATFORMS
 from hloenv_gym.measure import container
 from hloenv_gym.measure.machine import usable_cores
 from hloenv_gym.xla.settings import changed_settings
 
+PLATFORMS = ("cpu", "gpu")
 STATUSES = ("ok", "unverified", "mismatch", "invalid", "unsupported", "timeout", "crashed", "compiled")
 
 

@@ -3,20 +3,7 @@
 Planning needs neither JAX nor LLVM. `machine/` builds the code, and `xla/regions.py` registers it.
 """
 
-from hloenv_gym.native.inspection import NestInfo, native_share, nests_of
-from hloenv_gym.native.lineage import PlannedNest
-from hloenv_gym.native.planner import Planner
-from hloenv_gym.native.questions import Kind, Option, Question
-from hloenv_gym.native.region import is_region
+import lazy_loader
 
-__all__ = [
-    "Kind",
-    "NestInfo",
-    "Option",
-    "PlannedNest",
-    "Planner",
-    "Question",
-    "is_region",
-    "native_share",
-    "nests_of",
-]
+# Loading a region that has been planned before needs none of the planner.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,5 +1,7 @@
 """A region as its custom call describes it: all that is needed to build its code, in any process."""
 
+from __future__ import annotations
+
 import base64
 import functools
 import hashlib
@@ -8,12 +10,15 @@ import re
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hloenv_gym.errors import InvalidInput, Unsupported
 from hloenv_gym.hlo.editing import custom_call_target
 from hloenv_gym.hlo.ir import Instruction, Module
 from hloenv_gym.hlo.text import parse_module
-from hloenv_gym.native.schedule.stages import Schedule, schedule
+
+if TYPE_CHECKING:
+    from hloenv_gym.native.schedule.stages import Schedule
 
 TARGET_PREFIX = "native_region_"
 _DESCRIPTION = re.compile(rf"({TARGET_PREFIX}[0-9a-f]{{32}}):([\w=-]+)", re.ASCII)
@@ -49,6 +54,8 @@ class Region:
         return f"{self.target}:{_packed([self.version, self.text, self.threads, self.answers])}"
 
     def schedule(self) -> Schedule:
+        from hloenv_gym.native.schedule.stages import schedule  # a script with a stored plan needs none
+
         asking = schedule(self.module, self.threads)
         try:
             next(asking)

@@ -77,6 +77,7 @@ gc.callbacks.append(eval(report, names))
     ("program", "printed"),
     [
         ("open(os.devnull).close(); cycle = [1]; cycle.append(cycle)", "shortened"),
+        ("from hloenv_gym.native.machine import linking as l, target as t; l.linker(t.host())", "shortened"),
         ("file = open(os.dup(1), 'w'); file.write('flushed')", "flushed"),
         ("class A:\n def __del__(self): print('deleted')\na = A(); a.me = a; del a", "deleted"),
         ("def f():\n try: yield\n finally: print('closed')\nnext(g := f())", "closed"),

@@ -9,7 +9,7 @@ import pytest
 
 from hloenv_gym import native
 from hloenv_gym.hlo.text import parse_module, print_module
-from hloenv_gym.native.machine import linking
+from hloenv_gym.native.machine import assembly, linking
 from hloenv_gym.native.machine import program as programs
 from hloenv_gym.native.machine.program import Program
 from hloenv_gym.native.machine.target import host
@@ -113,8 +113,8 @@ def test_a_loop_of_tiny_nests_is_one_kernel_with_the_bits_of_its_nests(monkeypat
 
         return jax.lax.scan(step, (rows[:3], rows[3:6], 0), rows)
 
-    loops, find = [], programs.straight_loops
-    monkeypatch.setattr(programs, "straight_loops", lambda *a: loops.extend(find(*a)) or loops)
+    loops, find = [], assembly.straight_loops
+    monkeypatch.setattr(assembly, "straight_loops", lambda *a: loops.extend(find(*a)) or loops)
     x = normal(40, 3)
     module = planned(text := text_of(function, x))
     executable = compiled(module)
@@ -193,3 +193,30 @@ def test_code_is_cached_by_nest_and_damaged_code_is_made_again(tmp_path, monkeyp
     for path in tmp_path.rglob("*.o"):
         path.write_bytes(path.read_bytes()[:-5])
     assert compiles_of(lambda x: jnp.exp(x - x.max())) == 3
+
+
+def test_a_region_that_was_loaded_before_is_not_planned_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("HLOENV_GYM_CACHE", str(tmp_path))
+    monkeypatch.setattr(programs, "linker", linking.Linker)  # as in a new process
+    assembled, assemble = [], assembly.assemble
+    monkeypatch.setattr(assembly, "assemble", lambda *a: assembled.append(a) or assemble(*a))
+    table, x = normal(6, 3), normal(6, 3)
+    region = region_of(*regions_of(planned(text_of(lambda x: relaxation(x * table), x))))
+
+    def loaded():
+        assembled.clear()
+        program = Program(region)
+        [found] = program.run_apart([x], lambda size: np.zeros(size, np.uint8))
+        assert_agree([found], compute(region.text, [x]))
+        return program, len(assembled)
+
+    assert loaded()[1] == 1
+    program, plannings = loaded()
+    assert plannings == 0
+    with program.counting() as counters:
+        program.run_apart([x], lambda size: np.zeros(size, np.uint8))
+    assert counters[:, 1].max() == 21
+    for path in tmp_path.rglob("*.o"):  # the image without its kernels, as eviction may leave it
+        if b"ELF" in path.read_bytes()[:40]:
+            path.unlink()
+    assert loaded()[1] == 1

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hloenv_gym.native.graph.nodes import Node
+from hloenv_gym.native.machine.image import Place, Word
 from hloenv_gym.native.schedule.memory import Block, Memory
 from hloenv_gym.native.schedule.steps import Branch, Call, Loop, Move, Step
 from hloenv_gym.native.schedule.threads import cycles
@@ -15,7 +16,7 @@ _SHORT_JOB = 100_000  # cycles, which threads that are far apart do not gain fro
 
 
 class Linked(NamedTuple):
-    address: int
+    name: str | int  # 0 for a kernel that has no code yet
     counter: int
     arrays: list[Node]
 
@@ -33,21 +34,18 @@ class _Table:
 
 
 class Code:
-    def __init__(
-        self, kernels: Mapping[Call | Loop, Linked], slices: int, program: int, new_slot: Callable[[int], int]
-    ) -> None:
-        """`slices` and `program` are the addresses of the runtime's function and of the header."""
-        self._kernels, self._slices, self._program, self._new_slot = kernels, slices, program, new_slot
-        self._words: list[int] = []
+    def __init__(self, kernels: Mapping[Call | Loop, Linked], new_slot: Callable[[int], int]) -> None:
+        self._kernels, self._new_slot = kernels, new_slot
+        self._words: list[Word] = []
         self.short_jobs = 0.0  # in one call
         self.places: dict[Call, int] = {}  # of each kernel's address among the words
 
-    def words(self, steps: Sequence[Step], memory: Memory, slots: Mapping[Block, int]) -> list[int]:
+    def words(self, steps: Sequence[Step], memory: Memory, slots: Mapping[Block, int]) -> list[Word]:
         self._write(steps, _Table(memory, slots, self._new_slot))
         self._step(_Kind.END)
         return self._words
 
-    def _step(self, kind: int, *operands: int) -> int:
+    def _step(self, kind: int, *operands: Word) -> int:
         """Returns the place of its first operand."""
         self._words += [kind, len(operands) + 2, *operands]
         return len(self._words) - len(operands)
@@ -62,9 +60,9 @@ class Code:
             if isinstance(step, Call) and step.nest.lead.op == "slices":
                 self._write_slices(step, slot)
             elif isinstance(step, Call):
-                address, counter, arrays = self._kernels[step]
+                name, counter, arrays = self._kernels[step]
                 self.places[step] = self._step(
-                    self._kind_of(step), address, step.nest.parts, counter, *map(slot, arrays)
+                    self._kind_of(step), name, step.nest.parts, counter, *map(slot, arrays)
                 )
             elif isinstance(step, Move):
                 self._write_move(step, slot)
@@ -105,14 +103,14 @@ class Code:
         self._write(slices.timeline.steps, _Table(slices.memory, slots, lambda first: new_slot(zero, first)))
         self._step(_Kind.END)
         self._words[over] = len(self._words)
-        facts = self._program, over + 1, slices.blocks, parts, slices.copies < parts, len(entries)
+        facts = Place.HEADER, over + 1, slices.blocks, parts, slices.copies < parts, len(entries)
         words = [word for each in entries for word in each]
-        self._step(self._kind_of(call), self._slices, parts, -1, *facts, *words)
+        self._step(self._kind_of(call), Place.SLICES, parts, -1, *facts, *words)
 
     def _write_loop(self, loop: Loop, slot: _Table) -> None:
         words, swaps = self._words, []
         if linked := self._kernels.get(loop):
-            straight = self._step(_Kind.STRAIGHT, linked.address, 1, 0, *map(slot, linked.arrays))
+            straight = self._step(_Kind.STRAIGHT, linked.name, 1, 0, *map(slot, linked.arrays))
         first = self._step(_Kind.TEST, slot(loop.starts), 0, 0)
         top = len(words)
         self._write(loop.body, slot)

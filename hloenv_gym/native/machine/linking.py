@@ -1,10 +1,10 @@
-"""Object code, kept on disk by content and processor, and loaded into this process for good."""
+"""Object code and regions' images, kept on disk by content and processor. Code is loaded for good."""
 
 import contextlib
 import functools
 import hashlib
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import llvmlite
@@ -14,7 +14,6 @@ from hloenv_gym import caches
 from hloenv_gym.errors import InvalidInput
 from hloenv_gym.native.loops.ir import Kernel
 from hloenv_gym.native.loops.printing import print_kernel
-from hloenv_gym.native.machine.codegen import llvm_source
 from hloenv_gym.native.machine.target import Target, compile_object, new_machine
 from hloenv_gym.native.region import generator_version
 from hloenv_gym.storage import cache_directory
@@ -80,22 +79,44 @@ class Linker:
         self._target = target
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), new_machine(target))
         self._addresses: dict[str, int] = {}
-        name = self._name("runtime")
-        self._load(
-            {name: self._cached(name, lambda: compile_object(runtime_source(target), target, optimises=True))}
-        )
+        name = self.name("runtime")
+        if not self.load_kept([name]):
+            code = compile_object(runtime_source(target), target, optimises=True)
+            self._link({name: self.keep(name, code)})
         self.run, self.slices = map(self._engine.get_function_address, ("run", "slices"))
+
+    def name(self, text: str) -> str:
+        content = f"{generator_version()} {llvmlite.__version__} {self._target}\n{text}"
+        return f"nest_{hashlib.sha256(content.encode()).hexdigest()[:24]}"
+
+    def name_of(self, kernel: Kernel) -> str:
+        return self.name(print_kernel(kernel))
+
+    def address(self, name: str) -> int:
+        return self._addresses[name]
 
     def kernels(self, kernels: Sequence[Kernel]) -> list[int]:
         """Their addresses."""
-        names = [self._name(print_kernel(kernel)) for kernel in kernels]
-        new = {name: kernel for name, kernel in zip(names, kernels) if name not in self._addresses}
+        names = list(map(self.name_of, kernels))
+        self.load(dict(zip(names, kernels)))
+        return list(map(self.address, names))
+
+    def load(self, kernels: Mapping[str, Kernel]) -> None:
+        from hloenv_gym.native.machine.codegen import llvm_source  # a kept image needs none
 
         def compiled(name: str) -> bytes:
-            return compile_object(llvm_source(new[name], name, self._target), self._target)
+            source = llvm_source(kernels[name], name, self._target)
+            return self.keep(name, compile_object(source, self._target))
 
-        self._load({name: self._cached(name, functools.partial(compiled, name)) for name in new})
-        return [self._addresses[name] for name in names]
+        new = [name for name in kernels if name not in self._addresses]
+        self._link({name: self.find(name) or compiled(name) for name in new})
+
+    def load_kept(self, names: Sequence[str]) -> bool:
+        """All of them, or none."""
+        objects = {name: self.find(name) for name in names if name not in self._addresses}
+        if is_whole := all(objects.values()):
+            self._link(objects)
+        return is_whole
 
     def handler(self, program: int) -> int:
         """A function for XLA's FFI that runs the program at this address."""
@@ -103,35 +124,36 @@ class Linker:
         source = _HANDLER.format(
             name=name, handle=self._engine.get_function_address("handle"), program=program
         )
-        self._load({name: compile_object(source, self._target)})
+        self._link({name: compile_object(source, self._target)})
         return self._addresses[name]
 
-    def _name(self, text: str) -> str:
-        content = f"{generator_version()} {llvmlite.__version__} {self._target}\n{text}"
-        return f"nest_{hashlib.sha256(content.encode()).hexdigest()[:24]}"
-
-    def _cached(self, name: str, make: Callable[[], bytes]) -> bytes:
-        """A damaged file would crash the process, so each begins with a checksum."""
-        path = cache_directory() / "nests" / name[5:7] / f"{name[5:]}.o"
+    def find(self, name: str) -> bytes:
+        """Empty if the cache lacks it. A damaged file would crash the process, so each has a checksum."""
         try:
-            content = path.read_bytes()
+            content = _path(name).read_bytes()
         except OSError:
-            content = b""
+            return b""
         code = content[_CHECKSUM_BYTES:]
-        if hashlib.sha256(name.encode() + code).digest() == content[:_CHECKSUM_BYTES]:
-            caches.mark_used(path)
-            return code
-        code = make()
-        with contextlib.suppress(InvalidInput):  # a cache that cannot be written only costs time
-            caches.store(path, hashlib.sha256(name.encode() + code).digest() + code)
+        if hashlib.sha256(name.encode() + code).digest() != content[:_CHECKSUM_BYTES]:
+            return b""
+        caches.mark_used(_path(name))
         return code
 
-    def _load(self, objects: Mapping[str, bytes]) -> None:
+    def keep(self, name: str, code: bytes) -> bytes:
+        with contextlib.suppress(InvalidInput):  # a cache that cannot be written only costs time
+            caches.store(_path(name), hashlib.sha256(name.encode() + code).digest() + code)
+        return code
+
+    def _link(self, objects: Mapping[str, bytes]) -> None:
         """All at once, so that they share pages."""
         for code in objects.values():
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         self._addresses.update((name, self._engine.get_function_address(name)) for name in objects)
+
+
+def _path(name: str) -> Path:
+    return cache_directory() / "nests" / name[5:7] / f"{name[5:]}.o"
 
 
 linker = functools.cache(Linker)

@@ -1,23 +1,26 @@
 """A region, loaded: its kernels, its code and the table of its arrays."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
+import math
+import pickle
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hloenv_gym.native.literals import numpy_type
-from hloenv_gym.native.machine.code import Code, Linked
+from hloenv_gym.native.machine.image import Image, Place, Word
 from hloenv_gym.native.machine.linking import linker
 from hloenv_gym.native.machine.target import Target, host
-from hloenv_gym.native.nests.kernels import Written, write_kernels
-from hloenv_gym.native.nests.straight import straight_loops
 from hloenv_gym.native.region import Region
-from hloenv_gym.native.schedule.memory import Block
-from hloenv_gym.native.schedule.steps import Call, all_steps
-from hloenv_gym.native.schedule.threads import MOST_PARTS
+
+if TYPE_CHECKING:
+    from hloenv_gym.native.loops.ir import Kernel
+    from hloenv_gym.native.machine.assembly import Assembly
 
 _COUNTERS, _ARENA, _CALLS, _HEADER = 7, 8, 9, 12  # words of the header, and its length
 _MANY_SHORT_JOBS = 8
@@ -30,42 +33,26 @@ class Program:
     """It must outlive every call of its handler."""
 
     def __init__(self, region: Region, target: Target | None = None) -> None:
-        schedule, entry = region.schedule(), region.module.entry
-        calls = schedule.calls()
-        self._arguments, self._results = len(entry.parameters()), entry.by_name()[entry.root].shape.parts
-        nests = write_kernels(calls, region.module, (target or host()).registers)
-        written: dict[Any, Written] = dict(zip(calls, nests))
-        loops = dict(straight_loops(schedule.timeline.steps, schedule.memory, written))
-        # The nests of a straight loop need code of their own only to be counted.
-        put_off = {step: written[step].kernel for step in all_steps(loops) if isinstance(step, Call)}
-        wanted = {step: each.kernel for step, each in (written | loops).items() if step not in put_off}
+        self._region, self._target = region, target or host()
+        self._put_off: dict[int, Kernel] | None = None  # unknown, if the image was kept
         with _linking:
-            self._linker = linker(target or host())
-            addresses = dict(zip(wanted, self._linker.kernels(list(wanted.values()))))
-        slots: dict[Block, int] = {}
-        self._initial = [0] * (self._arguments + len(self._results) + 1)
-        self._tables: list[np.ndarray] = []
-        relative = self._number_blocks(schedule.memory.blocks(), slots)
+            self._linker = linker(self._target)
+            self._image = image = self._loaded()
         self._header = np.zeros(_HEADER, np.int64)
-        kernels = {
-            step: Linked(addresses.get(step, 0), number, each.arrays)
-            for number, (step, each) in enumerate((written | loops).items())
-        }
-        code = Code(kernels, self._linker.slices, self._header.ctypes.data, self._new_slot)
-        words = code.words(schedule.timeline.steps, schedule.memory, slots)
-        self._put_off = {code.places[call]: kernel for call, kernel in put_off.items()}
-        self._kept = [np.array(each, np.int64) for each in (self._initial, words)]
-        threads = min(region.threads, MOST_PARTS)
-        sizes = [len(self._initial), relative, self._arguments, len(self._results) + 1, threads]
-        self._header[:_COUNTERS] = [*sizes, *(each.ctypes.data for each in self._kept)]
-        self._header[_CALLS] = 0 if code.short_jobs >= _MANY_SHORT_JOBS else -1
-        self._header[_ARENA] = schedule.memory.scratch_bytes * (schedule.memory.scratch_bytes in _IN_ARENA)
+        places: dict[Word, int] = {name: self._linker.address(name) for name in image.kernels}
+        places |= {Place.SLICES: self._linker.slices, Place.HEADER: self._header.ctypes.data}
+        self._words = np.array([places.get(each, each) for each in image.words], np.int64)
+        self._slots = np.array(
+            [each.ctypes.data if isinstance(each, np.ndarray) else each for each in image.slots], np.int64
+        )
+        sizes = [len(image.slots), image.relative, image.arguments, len(image.results) + 1, image.threads]
+        self._header[:_COUNTERS] = [*sizes, self._slots.ctypes.data, self._words.ctypes.data]
+        self._header[_CALLS] = 0 if image.short_jobs >= _MANY_SHORT_JOBS else -1
+        self._header[_ARENA] = image.scratch_bytes * (image.scratch_bytes in _IN_ARENA)
         # Once glibc has freed a block this large, it stops giving smaller ones back to the system after each
         # call. XLA's own temporaries teach it that, and ours are often too small to.
         np.empty(_KEPT_BY_MALLOC, np.uint8)
-        self._counters = np.zeros((len(calls), 2), np.int64)
-        self._scratch = {slot: block.bytes for block, slot in slots.items() if not block.owner}
-        self._aliases = schedule.memory.aliases
+        self._counters = np.zeros((image.nests, 2), np.int64)
 
     def handler(self) -> int:
         with _linking:
@@ -75,7 +62,11 @@ class Program:
     def counting(self) -> Iterator[np.ndarray]:
         """While open, each nest adds its nanoseconds and its calls to its row."""
         with _linking:
-            self._kept[1][list(self._put_off)] = self._linker.kernels(list(self._put_off.values()))
+            if self._put_off is None:
+                assembly = self._assembled()
+                assert assembly.image.words == self._image.words
+                self._put_off = assembly.put_off
+            self._words[list(self._put_off)] = self._linker.kernels(list(self._put_off.values()))
             self._put_off = {}
         self._counters[:] = 0
         self._header[_COUNTERS] = self._counters.ctypes.data
@@ -91,42 +82,43 @@ class Program:
 
         It runs on this thread alone, which does not flush subnormal numbers as XLA's do.
         """
-        contents = dict(enumerate(arguments)) | {
-            self._initial.index(each.ctypes.data): each for each in self._tables
-        }
-        memory = {slot: allocate(size) for slot, size in self._scratch.items()}
-        for slot, array in contents.items():
+        image = self._image
+        tables = {slot: each for slot, each in enumerate(image.slots) if isinstance(each, np.ndarray)}
+        memory = {slot: allocate(size) for slot, size in image.scratch.items()}
+        for slot, array in (dict(enumerate(arguments)) | tables).items():
             memory[slot] = allocate(array.nbytes)
             memory[slot][:] = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        for number, shape in enumerate(self._results):
-            is_aliased = number in self._aliases
-            memory[self._arguments + number] = (
-                memory[self._aliases[number]] if is_aliased else allocate(shape.bytes)
+        for number, (dtype, dims) in enumerate(image.results):
+            memory[image.arguments + number] = (
+                memory[image.aliases[number]]
+                if number in image.aliases
+                else allocate(numpy_type(dtype).itemsize * math.prod(dims))
             )
         slots = np.array(
-            [memory[n].ctypes.data if n in memory else 0 for n in range(len(self._initial))], np.int64
+            [memory[n].ctypes.data if n in memory else 0 for n in range(len(image.slots))], np.int64
         )
         run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(self._linker.run)
         run(self._header.ctypes.data, slots.ctypes.data, None, None)
         return [
-            memory[self._arguments + number].view(numpy_type(shape.dtype)).reshape(shape.dims).copy()
-            for number, shape in enumerate(self._results)
+            memory[image.arguments + number].view(numpy_type(dtype)).reshape(dims).copy()
+            for number, (dtype, dims) in enumerate(image.results)
         ]
 
-    def _number_blocks(self, blocks: list[Block], slots: dict[Block, int]) -> int:
-        """Arguments, results and the scratch come first, then what lies in the scratch. Counts those."""
-        for block in blocks:
-            if not block.owner:
-                slots[block] = self._new_slot(block.offset)
-            elif block.owner.op != "table":
-                slots[block] = block.owner.attrs + self._arguments * (block.owner.op == "output")
-        relative = len(self._initial)
-        for block in blocks:
-            if block.owner and block.owner.op == "table":
-                self._tables.append(np.array(block.owner.attrs.transpose(block.owner.order), order="C"))
-                slots[block] = self._new_slot(self._tables[-1].ctypes.data)
-        return relative
+    def _loaded(self) -> Image:
+        """From the cache, if that has the image and all of its kernels."""
+        name = self._linker.name(self._region.target)
+        image = pickle.loads(kept) if (kept := self._linker.find(name)) else None
+        if image and self._linker.load_kept(image.kernels):
+            return image
+        assembly = self._assembled()
+        self._linker.load(assembly.kernels)
+        self._linker.keep(name, pickle.dumps(assembly.image))
+        self._put_off = assembly.put_off
+        return assembly.image
 
-    def _new_slot(self, initial: int) -> int:
-        self._initial.append(initial)
-        return len(self._initial) - 1
+    def _assembled(self) -> Assembly:
+        from hloenv_gym.native.machine.assembly import (
+            assemble,  # a script with a stored plan needs none of it
+        )
+
+        return assemble(self._region, self._target.registers, self._linker.name_of)

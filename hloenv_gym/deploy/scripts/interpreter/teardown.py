@@ -18,6 +18,8 @@ from typing import Any
 from hloenv_gym.package import FOLDER
 
 _JAX = {"jax", "jaxlib"}
+# Their finalisers only free memory and close descriptors, as the end of the process does.
+_ONLY_FREEING = ("jax.", "jaxlib.", "llvmlite.", "subprocess.", "multiprocessing.connection.", "_socket.")
 # Their compiled types hold memory and nothing else. Files have finalisers, and are seen by those.
 _INERT = {*_JAX, "nanobind", "ml_dtypes", "numpy", "pandas", "scipy", *sys.stdlib_module_names}
 _INERT -= {"sqlite3", "_sqlite3", "_dbm", "_gdbm"}
@@ -46,7 +48,8 @@ def _reasons_to_collect() -> Iterator[type]:
 def _is_finalised(kind: type) -> bool:
     if _package(kind) == "nanobind":  # it reports the classes that were not freed, unless they are jaxlib's
         return issubclass(kind, type)
-    return any("__del__" in vars(base) and _package(base) not in _JAX for base in kind.__mro__)
+    owners = (f"{base.__module__}." for base in kind.__mro__ if "__del__" in vars(base))
+    return any(not each.startswith(_ONLY_FREEING) for each in owners)
 
 
 def _has_work_left(thing: Any) -> bool:

@@ -1,0 +1,9 @@
+from .inspection import NestInfo as NestInfo
+from .inspection import native_share as native_share
+from .inspection import nests_of as nests_of
+from .lineage import PlannedNest as PlannedNest
+from .planner import Planner as Planner
+from .questions import Kind as Kind
+from .questions import Option as Option
+from .questions import Question as Question
+from .region import is_region as is_region
