@@ -25,6 +25,7 @@ KINDS = (
     "constants",
     "compiled",
     "bytecode",
+    "runs",
 )  # a folder each; a new kind of cache adds its own
 _LIMIT, _DEFAULT_GB = "HLOENV_GYM_CACHE_GB", "2"
 _ENTRY = re.compile(r"[0-9a-f]{24}\.[a-z.]+")  # a checksum, which is no name that a user would choose

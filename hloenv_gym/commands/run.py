@@ -15,7 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--plans", metavar="DIR", help="the folder of plans (default: one in the cache)")
     add("--agent", help="a built-in agent's name, or an import path such as my_module:agent")
     add("--objective", choices=OBJECTIVES, default="time")
-    add("--linger", action="store_true", help="finish plans in the background after the program ends")
+    add(
+        "--linger",
+        action=argparse.BooleanOptionalAction,
+        help="finish plans in the background after the program ends (default: those carried over an edit)",
+    )
     add("--quiet", action="store_true", help="print warnings only")
     add("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
     add("program", nargs=argparse.REMAINDER, help="the script or module, and its arguments")

@@ -88,7 +88,9 @@ class Attempt:
     def _warm_up(self, stopping: threading.Event) -> None:
         """Not before XLA has shown in the worker that it does not end the process."""
         try:
-            if not stopping.is_set() and self._has_survived.get() and self._subject:
+            if stopping.is_set() or not (self._has_survived.get() and self._subject):
+                return
+            if not (self._is_short and self._subject.is_spared_long_runs):
                 with contextlib.suppress(Exception):  # the review meets it again, when the job has ended
                     self._subject.warm_up()
         except KeyboardInterrupt:
@@ -240,6 +242,12 @@ class Attempt:
         cause = str(error) if isinstance(error, WrongReference) else f"XLA's own plan is at fault: {error}"
         report = Report(self._source.name, False, cause, Measurement.failed(error))
         return Record(self._key, report, repair=repair)
+
+
+def compile_ahead(measurer: Measurer, subject: review.Subject) -> None:
+    """The first step of an attempt, and the only long one that needs no arguments."""
+    source = subject.source()
+    measurer.compile_own((subject.call_seconds > LONG_SECONDS and shortened(source)) or source)
 
 
 def load(measurer: Measurer, source: Source, *, is_a_framework_s: bool) -> planning.Problem:

@@ -66,7 +66,8 @@ class Use:
     share: float = 0.0
     call: str = ""  # the text of that line, if the function is a library's and its own name says nothing
     difference: float | None = None  # the largest of the plan's from XLA's, relative to an output's size
-    is_provisional: bool = False  # it was timed while the script was running
+    is_provisional: bool = False  # it was made beside a run, and a long call was checked by its first trips
+    calls: int = 0
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 CONFIRMATION_SECONDS = 1.0
 _PAIRS_OF_A_TIMING = 8  # six, and the runs that prepare them
 CLEAR_WIN = 1.02  # the next process compiles the plan again, and its code and buffers land elsewhere
+_BEYOND_DISTURBANCE = 1.5  # busy cores hold XLA's threads up more than ours
 CLEAR_SAVING = 0.95  # a smaller saving of memory is no reason to accept a slower plan
 
 
@@ -45,6 +46,7 @@ class Subject(ABC):
     trace_seconds = 0.0  # that making its module took
     compiles_when_run = False  # so that its first run is no timing, however long it is
     devices = 1  # that run it at once. The worker gets the share of one
+    is_spared_long_runs = False  # the first trips of its loops are its last check, as one call is a step's
 
     @abstractmethod
     def source(self) -> Source:
@@ -137,6 +139,8 @@ class Review:
     def of(self, record: Record, inputs: Arrays, wait: Wait, *, is_timed: bool) -> Record:
         """For a plan that the worker has passed. Unless `is_timed`, the record's own timing stands."""
         assert record.fused and (searched := record.report.measurement)
+        if record.is_shortened and self.subject.is_spared_long_runs:
+            return self._by_first_trips(record, replace(searched, outputs_hash=""))
         plan, inputs = self.device.executable(record.fused), self.subject.whole_inputs(inputs)
         module, *runs = self.subject.runs(plan)
         sides = [_Watched(run, wait) for run in runs]
@@ -169,6 +173,16 @@ class Review:
                 + f"jaxlib {record.key.jaxlib} cannot donate to a plan, so the arguments stay alive"
             )
         return replace(record, report=replace(record.report, reason=reason, **facts))  # type: ignore[arg-type]
+
+    def _by_first_trips(self, record: Record, measured: Measurement) -> Record:
+        is_adopted, reason = judge(measured, record.request)
+        is_doubtful = measured.disturbance and (measured.speedup_low or 0) < _BEYOND_DISTURBANCE
+        if is_adopted and not reason and is_doubtful:
+            is_adopted, reason = False, f"no clear win: the plan ran at {describe_speed(measured)}"
+        if not is_adopted:
+            return record.rejected(reason, measurement=measured)
+        reason = "; ".join(filter(None, [reason, "checked and timed on its first trips"]))
+        return replace(record, report=replace(record.report, reason=reason, measurement=measured))
 
 
 def _is_unclear(timing: Timing) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from hloenv_gym.hlo.hashing import digest
+from hloenv_gym.hlo.work import Work
 
 _OPERATION = re.compile(r"\b(?:stablehlo|chlo|mhlo)\.(\w+)")
 # JAX writes more or fewer of these when two numbers happen to be equal, or a size is 1.
@@ -15,6 +16,7 @@ _ARGUMENTS = re.compile(r"func\.func public @main\((.*?)(?:\) ->|\) \{$)", re.M)
 _DEVICES = re.compile(r"mhlo\.num_partitions = (\d+)")
 _SHARDING = re.compile(r"sdy\.mesh .*|#sdy\.sharding\w*<.*?\]>|\w+_shardings=\[.*?>\]")
 _MOST_NUMBERS, _MOST_TOLD = 500, 3
+_SLIGHT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Outline:
     numbers: str  # the distinct scalar constants, in order
     devices: int = 1
     shardings: str = ""  # a hash, on several devices
+    work: float = 0.0  # as `Work` counts it
+    has_open_loops: bool = False  # whose length depends on values, with more than a slight share of the work
 
     @classmethod
     def of(cls, stablehlo: str) -> Self:
@@ -36,6 +40,7 @@ class Outline:
         arguments = _TYPE.findall(signature[1] if signature else "")
         scalars = list(dict.fromkeys(_SCALAR.findall(stablehlo)))[:_MOST_NUMBERS]
         devices = int(found[1]) if (found := _DEVICES.search(stablehlo)) else 1
+        work = Work.of(stablehlo)
         return cls(
             digest(" ".join(names + floats))[:8],
             len(names),
@@ -44,6 +49,8 @@ class Outline:
             " ".join(dict.fromkeys(map(_plainly, scalars))),
             devices,
             digest(repr(_SHARDING.findall(stablehlo))) if devices > 1 else "",
+            work.elements,
+            work.open > _SLIGHT_SHARE * work.elements,
         )
 
     def changes_since(self, earlier: Self) -> str:
@@ -57,16 +64,24 @@ class Outline:
         pairs = dict.fromkeys(zip(earlier.arguments.split(), self.arguments.split()))
         if changed := [f"{then} became {now}" for then, now in pairs if then != now]:
             return ", ".join(changed[:_MOST_TOLD])
-        before, after = earlier.numbers.split(), self.numbers.split()
-        gone, new = (
-            [each for each in before if each not in after],
-            [each for each in after if each not in before],
-        )
+        gone, new = self._other_numbers(earlier)
         if gone and len(gone) == len(new):
             return ", ".join([f"{then} became {now}" for then, now in zip(gone, new)][:_MOST_TOLD])
         return (
             "a constant or an inner name changed" if self.sizes == earlier.sizes else "a size in it changed"
         )
+
+    def likeness_to(self, earlier: Self) -> float:
+        """From 0 to 1: the ratio of the number that changed most to what it was, or the reverse."""
+        gone, new = self._other_numbers(earlier)
+        if not earlier.numbers or len(gone) > len(new):
+            return 0.0
+        pairs = (sorted(abs(float(each)) for each in pair) for pair in zip(gone, new))
+        return min((less / more for less, more in pairs if more), default=1.0)
+
+    def _other_numbers(self, earlier: Self) -> tuple[list[str], list[str]]:
+        before, after = earlier.numbers.split(), self.numbers.split()
+        return [each for each in before if each not in after], [each for each in after if each not in before]
 
 
 def _plainly(number: str) -> str:

@@ -16,7 +16,7 @@ from jax.extend.mlir import ir, passmanager
 from hloenv_gym.errors import RouteError
 from hloenv_gym.hlo.options import Flags
 from hloenv_gym.hlo.outline import Outline
-from hloenv_gym.xla import compile_cache, hook
+from hloenv_gym.xla import compile_cache, draws, hook
 from hloenv_gym.xla.backend import StopCompile, turn_off
 from hloenv_gym.xla.program import program_hash
 from hloenv_gym.xla.regions import register_regions
@@ -123,6 +123,11 @@ class Compilation:
 
     def as_it_is(self) -> Any:
         return self._compile(self.options)
+
+    def without_a_plan(self) -> Any:
+        """For a script. In a cache of its own choice, it must find what plain Python has left there."""
+        is_ours = compile_cache.is_ours() and all(each.platform == "cpu" for each in self._devices)
+        return self._compile(draws.options_for(self._module, self.options) if is_ours else self.options)
 
     def _through(self, interception: hook.Interception, flags: Flags, off: Sequence[str] = ()) -> Any:
         hook.register("cpu")

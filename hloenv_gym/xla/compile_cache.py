@@ -33,7 +33,7 @@ _foreign_passes: set[str] = set()  # the program's own, which JAX's key leaves o
 
 def is_on() -> bool:
     """Whether a compile may be answered from a persistent cache, and so skip XLA's hook."""
-    return bool(jax.config.values["jax_compilation_cache_dir"]) or _is_ours()
+    return bool(jax.config.values["jax_compilation_cache_dir"]) or is_ours()
 
 
 def lend(entries: Entries) -> contextlib.ExitStack:
@@ -44,11 +44,11 @@ def lend(entries: Entries) -> contextlib.ExitStack:
 
     def write(original: Any, *args: Any, **kwargs: Any) -> None:
         is_chosen = least_seconds.value != _USUAL_LEAST_SECONDS or _LEAST_SECONDS.upper() in os.environ
-        with least_seconds(0.0) if _is_ours() and not is_chosen else contextlib.nullcontext():
+        with least_seconds(0.0) if is_ours() and not is_chosen else contextlib.nullcontext():
             original(*args, **kwargs)
 
     changes: list[_Change] = [
-        (compilation_cache, "_get_cache", lambda own, backend: entries if _is_ours() else own(backend)),
+        (compilation_cache, "_get_cache", lambda own, backend: entries if is_ours() else own(backend)),
         (compiler, "_cache_read", _read),
         (compiler, "_cache_write", write),
         (xla_transform._xla, "register_xla_transform", _register_pass),
@@ -65,7 +65,7 @@ def lend(entries: Entries) -> contextlib.ExitStack:
         return undo.pop_all()
 
 
-def _is_ours() -> bool:
+def is_ours() -> bool:
     """Asked at each compile, since a program can change its settings at any time."""
     settings: Any = jax.config
     return bool(
@@ -81,7 +81,7 @@ def _is_ours() -> bool:
 def _read(original: Any, name: str, key: str, options: Any, *args: Any, **kwargs: Any) -> Any:
     """JAX's key leaves out a wish for XLA's dumps, which only a real compile writes."""
     flags = [os.environ.get("XLA_FLAGS", ""), *(flag for flag, _ in options.env_option_overrides)]
-    if _is_ours() and any("xla_dump" in each for each in flags):
+    if is_ours() and any("xla_dump" in each for each in flags):
         return None, None
     return original(name, key, options, *args, **kwargs)
 
@@ -101,7 +101,7 @@ def _with_callbacks(
     """
     from jax._src import compiler
 
-    if not (callbacks and _is_ours() and backend.platform == "cpu"):
+    if not (callbacks and is_ours() and backend.platform == "cpu"):
         return original(backend, module, devices, options, callbacks, name, key)
     key += "-callbacks"  # under its own key, JAX would load it without them
     loader = SimpleNamespace(

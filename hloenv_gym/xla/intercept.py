@@ -45,6 +45,9 @@ class Watcher(Protocol):
 
     def wants_arguments(self) -> bool: ...
 
+    def starts(self, arguments: tuple[np.ndarray, ...] | None) -> None:
+        """Before a timed call. It may take its time, and change the executable."""
+
     def ran(self, executable: Any, seconds: float, arguments: tuple[np.ndarray, ...] | None) -> None: ...
 
     def count(self) -> None:
@@ -98,6 +101,8 @@ def intercept_runs(watcher_of: Callable[[Any], Watcher | None]) -> contextlib.Ex
             return run(self, *args)
         stopwatch.catch_up(args)
         arguments = _copied_arguments(self, args, watcher.most_bytes) if watcher.wants_arguments() else None
+        watcher.starts(arguments)
+        watcher_behind(self)
         executable, start = self.xla_executable, time.perf_counter()
         results = run(self, *args)
         stopwatch.time(

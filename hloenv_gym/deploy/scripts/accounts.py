@@ -21,6 +21,7 @@ class Account:
     calls: int
     seconds: float
     saved: float  # by a plan
+    waited: float  # for its plan
     has_run_a_plan: bool
     awaits_its_plan: bool  # which another release stored
     built: Record | None  # what this code makes of the stored record, without its modules
@@ -43,9 +44,8 @@ def functions_of(accounts: Iterable[Account]) -> list[Function]:
     programs: dict[object, Account] = {}
     for each in sorted(accounts, key=lambda each: (not each.job, -each.seconds)):
         if (first := programs.setdefault(each.untuned.key, each)) is not each:
-            sums = {
-                name: getattr(first, name) + getattr(each, name) for name in ("calls", "seconds", "saved")
-            }
+            names = "calls", "seconds", "saved", "waited"
+            sums = {name: getattr(first, name) + getattr(each, name) for name in names}
             programs[each.untuned.key] = replace(first, **sums)
     functions: dict[object, Function] = {}
     for each in sorted(programs.values(), key=lambda each: -each.stock_seconds):

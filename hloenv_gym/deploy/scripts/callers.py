@@ -14,6 +14,10 @@ _NOT_THE_USER_S = (f"{FOLDER}{os.sep}", sysconfig.get_path("stdlib"), "<frozen")
 _LONGEST = 48
 
 
+def is_the_user_s(path: str) -> bool:
+    return not path.startswith(_NOT_THE_USER_S) and f"-packages{os.sep}" not in path
+
+
 class Caller(NamedTuple):
     path: str = ""
     number: int = 0
@@ -24,7 +28,7 @@ class Caller(NamedTuple):
         frame: FrameType | None = sys._getframe()
         while frame:
             path = frame.f_code.co_filename
-            if not path.startswith(_NOT_THE_USER_S) and f"-packages{os.sep}" not in path:
+            if is_the_user_s(path):
                 is_pickled = path == "<dynamic-code>"  # as joblib sends a function of the main script
                 return cls(frame.f_globals.get("__file__", path) if is_pickled else path, frame.f_lineno)
             frame = frame.f_back

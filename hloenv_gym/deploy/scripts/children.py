@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hloenv_gym.deploy.scripts.accounts import Account
+    from hloenv_gym.deploy.scripts.jobs import Job
     from hloenv_gym.deploy.scripts.usage import Usage
 
 _STARTERS = ("multiprocessing.spawn", "joblib.externals.loky.backend.spawn", "loky.backend.spawn")
@@ -37,14 +38,16 @@ class Ledger:
         self._folder = self._folder or tempfile.mkdtemp(prefix="hloenv-gym-")
         return self._folder
 
-    def note(self, account_of: Callable[[Usage], Account], has_jobs: bool, usage: Usage) -> None:
+    def note(
+        self, account_of: Callable[[Usage], Account], needs: Callable[[Job], bool], usage: Usage
+    ) -> None:
         seconds, arguments = self._written.get(usage, (0.0, 0))
         if usage.seconds < _GROWTH * seconds or not self._lock.acquire(blocking=False):
             return
         try:
             self._written[usage] = usage.seconds, id(usage.arguments)
             account, name = account_of(usage), f"{os.getpid()}-{id(usage)}"
-            if has_jobs and account.job and arguments != id(usage.arguments):
+            if account.job and needs(account.job) and arguments != id(usage.arguments):
                 self._write(f"{name}.job", account.job)
             self._write(f"{name}.account", replace(account, job=None))
         finally:

@@ -10,16 +10,19 @@ from hloenv_gym.deploy.scripts.jobs import least_seconds
 from hloenv_gym.wording import table
 
 _PHASES = ("imports", "tracing", "compiling", "running")
-_LEAST_SAVING = 0.005  # seconds
+_LEAST_SAVING, _LEAST_SPARED = 0.005, 0.1  # seconds
 _MOST_RUNS = 20  # within which tuning must be able to pay, to be advised
 _TO_START = 3.0  # seconds, of the tuner and its worker
 
 
-def time_line(seconds: float, phases: Mapping[str, float], children: int) -> str:
+def time_line(seconds: float, phases: Mapping[str, float], children: int, spared: float) -> str:
+    """`spared` is the time that saved compiles did not take again."""
     parts = [f"{name} {phases.get(name, 0):.1f} s" for name in _PHASES]
+    parts += [f"{name} {spent:.1f} s" for name, spent in phases.items() if spent and name not in _PHASES]
     rest = max(seconds - sum(phases.values()), 0)
     processes = f", with {children} child process{'es' * (children > 1)}" * bool(children)
-    return f"this run took {seconds:.1f} s: {', '.join(parts)}, the rest {rest:.1f} s{processes}"
+    loaded = f"\nsaved compiles were loaded, which saved about {spared:.1f} s" * (spared >= _LEAST_SPARED)
+    return f"this run took {seconds:.1f} s: {', '.join(parts)}, the rest {rest:.1f} s{processes}{loaded}"
 
 
 def account_lines(
@@ -37,7 +40,7 @@ def account_lines(
     lines = [table([header, *(_row(function, seconds, found) for function in functions)])]
     accounts = [each for function in functions for each in function]
     if any(each.has_run_a_plan for each in accounts):
-        saved = sum(each.saved for each in accounts)
+        saved = sum(each.saved - each.waited for each in accounts)
         lines.append(f"ran with plans, which {'saved' if saved >= 0 else 'cost'} about {abs(saved):.2f} s")
     records = [(each, record) for each in accounts if (record := _record(each, found))]
     if waited is not None:
@@ -95,7 +98,9 @@ def _verdict(account: Account, found: Mapping[Key, Record]) -> str:
     if account.awaits_its_plan:
         return f"{outcome(record)}; made again for the next run"
     if account.note:
-        return f"{outcome(record)}; made beside this run, {account.note}"
+        miss = account.miss and f"{account.miss}, so "
+        use = account.note if account.has_run_a_plan else "for the next"
+        return f"{outcome(record)}; {miss}made in this run, {use}"
     return outcome(record)
 
 

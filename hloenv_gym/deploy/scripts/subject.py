@@ -21,6 +21,9 @@ class ScriptSubject(Subject):
         self.name, self.call_seconds, self._job = job.untuned.report.name, job.call_seconds, job
         self._rebuilt = Rebuilt(backend_for("cpu"), self.name, *job.compile)
         self.devices = self._rebuilt.devices
+        # The worker has one device alone, and cannot time what stand-ins leave out.
+        is_as_in_the_worker = self.devices == 1 and not self._rebuilt.has_stand_ins
+        self.is_spared_long_runs = job.untuned.use.is_provisional and is_as_in_the_worker
         self.planned = functools.cache(self._rebuilt.planned)
 
     def source(self) -> Source:

@@ -19,9 +19,12 @@ from hloenv_gym.deploy.store import Store
 from hloenv_gym.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from hloenv_gym.deploy.scripts.accounts import Account
+    from hloenv_gym.deploy.scripts.accounts import Account, Function
+    from hloenv_gym.deploy.scripts.edits import Edits
     from hloenv_gym.deploy.scripts.interceptor import Interceptor
+    from hloenv_gym.deploy.scripts.jobs import Job
 
+_LINGERING_SECONDS = {None: 60, True: 600}
 _enabled: list[Run] = []  # at most one
 
 
@@ -32,14 +35,14 @@ def enable(
     agent: str | None = None,
     objective: str = "time",
     quiet: bool = False,
-    linger: bool = False,
+    linger: bool | None = None,
 ) -> contextlib.AbstractContextManager[object]:
     """From now on, whatever JAX compiles runs its stored plan, if the folder `plans` has one.
 
-    A function that has none and runs for long gets one on a spare core. With `linger`, that work may
-    outlast the program. With `tune`, that many seconds of search go to where the time went: at `disable()`,
-    at the end of a `with` block, or when the program exits. `agent`, by name, and `objective` are as for
-    `tune`.
+    A function that has none and runs for long gets one on a spare core. `linger` says whether that work may
+    outlast the program; by default it does only for a plan that is carried over after an edit. With `tune`,
+    that many seconds of search go to where the time went: at `disable()`, at the end of a `with` block, or
+    when the program exits. `agent`, by name, and `objective` are as for `tune`.
     """
     run = Run(tune, plans, agent, objective, quiet, linger)
     run.check_agent()
@@ -56,7 +59,7 @@ def disable() -> None:
         run.end()
 
 
-def arrive_in_child(tune: float | None, plans: str, linger: bool, ledger: str, is_quick: bool) -> None:
+def arrive_in_child(tune: float | None, plans: str, linger: bool | None, ledger: str, is_quick: bool) -> None:
     if is_quick:
         interpreter.quicken()
     disable()
@@ -88,7 +91,7 @@ class Run:
         agent: str | None,
         objective: str,
         quiet: bool,
-        linger: bool = False,
+        linger: bool | None = None,
     ) -> None:
         self._request = Request(0 if tune is None else tune, agent, objective, quiet=quiet)
         if callable(agent):
@@ -101,6 +104,7 @@ class Run:
         self._is_tuning, self._store = tune is not None, Store(plans)
         self._directory = os.getcwd()
         self._interceptor: Interceptor | None = None
+        self._edits: Edits | None = None
 
     def check_agent(self) -> None:
         """Before the program runs, since a mistake would show only after it."""
@@ -138,8 +142,11 @@ class Run:
         """As a child process, which leaves the tuning and the closing lines to its parent."""
         self._ledger, self._is_child = Ledger(ledger), True
         if interceptor := self._interceptor:
-            has_jobs = self._is_tuning or self._lingers
-            interceptor.listener = functools.partial(self._ledger.note, interceptor.account, has_jobs)
+            interceptor.listener = functools.partial(self._ledger.note, interceptor.account, self._needs)
+
+    def _needs(self, job: Job) -> bool:
+        """Whether it may be done after the program has ended."""
+        return self._is_tuning or job.may_linger(self._lingers)
 
     def go_on_in_fork(self) -> None:
         if self._interceptor:
@@ -165,11 +172,14 @@ class Run:
             warn_of("nothing is tuned", error)
         finally:
             self._ledger.discard()
+            if self._interceptor and self._interceptor.unfinished:
+                self._interceptor.unfinished[1].end()
 
     def _intercept(self) -> None:
         if self not in _enabled:
             return
         try:
+            from hloenv_gym.deploy.scripts.edits import Edits
             from hloenv_gym.deploy.scripts.interceptor import Interceptor
 
             self._interceptor = Interceptor(
@@ -178,6 +188,9 @@ class Run:
             if self._is_child:
                 self.report_to(self._ledger.folder)
             self._phases.follow_jax()
+            self._edits = None if self._is_child else Edits(self._directory)
+            if self._edits and self._edits.are_likely:
+                self._interceptor.stand_by()
         except Exception as error:
             warn_of("this version of JAX lacks something that plans need, so XLA's own run", error)
 
@@ -188,16 +201,18 @@ class Run:
 
     def _conclude(self, *, has_failed: bool) -> None:
         seconds, phases = time.perf_counter() - self._started, self._phases.seconds
-        accounts, children = self._ledger.collect()
+        (accounts, children), spared = self._ledger.collect(), 0.0
         if self._interceptor:
             phases["running"] = self._interceptor.running_seconds
+            phases["waiting for plans"] = self._interceptor.patience.waited
+            spared = self._interceptor.patience.spared
             accounts += self._interceptor.accounts()
         if accounts or (self._interceptor and not has_failed):
             from hloenv_gym.deploy.scripts.closing import time_line
 
             with contextlib.suppress(AttributeError, OSError, ValueError):
                 sys.stdout.flush()  # its reader should not wait for the tuning
-            lines = [time_line(seconds, phases, children), *self._after(accounts, seconds)]
+            lines = [time_line(seconds, phases, children, spared), *self._after(accounts, seconds)]
             if not self._request.quiet:
                 say("\n".join(lines))
 
@@ -205,7 +220,8 @@ class Run:
         """Does what is left to do for the next run, and gives the closing lines about the functions."""
         from hloenv_gym.deploy.scripts.accounts import functions_of, hottest
         from hloenv_gym.deploy.scripts.closing import account_lines
-        from hloenv_gym.deploy.scripts.jobs import Tuner, done
+        from hloenv_gym.deploy.scripts.jobs import done
+        from hloenv_gym.deploy.scripts.patience import is_worth_a_wait
 
         functions, started = functions_of(accounts), time.monotonic()
         hot = hottest(functions)
@@ -216,9 +232,28 @@ class Run:
             from hloenv_gym.deploy.scripts.tuning import tuned
 
             found = tuned(hot, seconds, self._request, self._directory)
-            return account_lines(shown, seconds, found, waited=time.monotonic() - started)
-        found = {job.untuned.key: record for job, record in zip(due, done(due, self._directory))}
-        lacking = [each for each, *_ in hot if self._lingers and not (each.built or each.awaits_its_plan)]
-        jobs = [each.job.beside() for each in lacking if each.job]
-        lingering = Tuner(jobs, self._directory, is_idle=True, lingers=True).pid if jobs else None
-        return account_lines(shown, seconds, found, lingering=lingering)
+            lines = account_lines(shown, seconds, found, waited=time.monotonic() - started)
+        else:
+            found = {job.untuned.key: record for job, record in zip(due, done(due, self._directory))}
+            lines = account_lines(shown, seconds, found, lingering=self._linger(hot))
+        known = [each.built or (each.job and each.job.donor) for each in accounts]
+        if self._edits:
+            self._edits.note(any(map(is_worth_a_wait, filter(None, [*known, *found.values()]))))
+        return lines
+
+    def _linger(self, hot: list[Function]) -> int | None:
+        """The id of the process that goes on with the missing plans, if any may."""
+        from hloenv_gym.deploy.scripts.jobs import silent_tuner
+
+        key, tuner = (self._interceptor and self._interceptor.unfinished) or (None, None)
+        lacking = [each.job for each, *_ in hot if not (each.built or each.awaits_its_plan)]
+        jobs = [each.beside() for each in lacking if each and self._needs(each) and each.untuned.key != key]
+        if jobs:
+            tuner = tuner or silent_tuner(self._directory, max(each.devices for each in jobs))
+            tuner.give([each for each in jobs if each.devices <= tuner.devices])
+        if not tuner:
+            return None
+        tuner.linger(_LINGERING_SECONDS[self._lingers])
+        if self._interceptor:
+            self._interceptor.unfinished = None
+        return tuner.pid

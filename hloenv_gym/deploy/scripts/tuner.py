@@ -1,13 +1,12 @@
-"""The process that does a run's jobs. It reads them from stdin, and writes a record for each to stdout."""
+"""The process that does a run's jobs. Its orders come on stdin, and a record for each job goes to stdout."""
 
 import contextlib
 import math
 import os
-import pickle
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
@@ -15,6 +14,7 @@ import jax
 
 from hloenv_gym.agent.task import Task
 from hloenv_gym.deploy import builds, planning
+from hloenv_gym.deploy.attempt import compile_ahead
 from hloenv_gym.deploy.carrying import carrying, departures_of
 from hloenv_gym.deploy.device import Device
 from hloenv_gym.deploy.example import Example
@@ -23,7 +23,8 @@ from hloenv_gym.deploy.record import Record
 from hloenv_gym.deploy.request import Request
 from hloenv_gym.deploy.review import Review
 from hloenv_gym.deploy.scripts.constants import keep_constants
-from hloenv_gym.deploy.scripts.jobs import LINGERING_SECONDS, Job, give_way, too_late
+from hloenv_gym.deploy.scripts.jobs import Job, too_late
+from hloenv_gym.deploy.scripts.orders import Orders
 from hloenv_gym.deploy.scripts.rounding import Rounding
 from hloenv_gym.deploy.search import Search
 from hloenv_gym.deploy.wait import limit_for
@@ -35,38 +36,46 @@ from hloenv_gym.xla.deploy import check_version
 from hloenv_gym.xla.platforms import backend_for
 
 _MOST_RUNS = 200  # in which a function runs for as long as it may be searched
-_POLL_SECONDS = 0.2
 
 
 def main() -> None:
     results = Connection(os.dup(1), readable=False)
     os.dup2(2, 1)  # an agent may print
-    devices: list[Device] = []
-    threading.Thread(target=_end_with, args=(int(sys.argv[1]), devices), daemon=True).start()
-    jobs: list[Job] = pickle.load(sys.stdin.buffer)
-    for name, value in jobs[0].settings:
-        jax.config.update(name, value)
-    stopping, leads = threading.Event(), dict[object, Record]()
+    stopping = threading.Event()
     with Device("cpu") as device, contextlib.suppress(KeyboardInterrupt):
-        devices.append(device)
-        if jobs[0].request:
-            device.share_cores(jobs[0].devices)
-            device.measurer.start()
-        for number, job in enumerate(jobs):
-            keep_constants(job.untuned)
-            structure = job.untuned.outline and job.untuned.outline.structure
-            job = replace(job, donor=leads.get(structure, job.donor)) if job.follows else job
-            request = job.request and _share_of(job.request, jobs[number:], is_first=not number)
-            try:
-                record, failure = _outcome(job, request, device, stopping), ""
-            except Exception as error:
-                record, failure = job.untuned.rejected(cause_of(error)), cause_of(error)
-                if job.request and isinstance(error, Unsupported):
-                    _note_refusal(job, record)
-            leads.setdefault(structure, record)
-            transport.tell(results, (record, failure))
-            if stopping.is_set():
-                break
+        orders = Orders(int(sys.argv[1]), lambda: getattr(device.measurer.worker, "pid", None))
+        device.share_cores(jax.device_count())
+        device.measurer.start()
+        for jobs in orders:
+            for name, value in jobs[0].settings:
+                jax.config.update(name, value)
+            device.follow_jax_config()
+            for result in _results(jobs, device, stopping):
+                with contextlib.suppress(OSError):  # nobody listens to one that lingers
+                    transport.tell(results, result)
+                if stopping.is_set():
+                    return
+
+
+def _results(jobs: Sequence[Job], device: Device, stopping: threading.Event) -> Iterator[tuple[Record, str]]:
+    leads: dict[object, Record] = {}
+    for number, job in enumerate(jobs):
+        if job.is_a_foretaste:
+            with contextlib.suppress(Exception):  # the job itself meets it again
+                compile_ahead(device.measurer, Rounding(job))
+            continue
+        keep_constants(job.untuned)
+        structure = job.untuned.outline and job.untuned.outline.structure
+        job = replace(job, donor=leads.get(structure, job.donor)) if job.follows else job
+        request = job.request and _share_of(job.request, jobs[number:], is_first=not number)
+        try:
+            record, failure = _outcome(job, request, device, stopping), ""
+        except Exception as error:
+            record, failure = job.untuned.rejected(cause_of(error)), cause_of(error)
+            if job.request and isinstance(error, Unsupported):
+                _note_refusal(job, record)
+        leads.setdefault(structure, record)
+        yield record, failure
 
 
 def _share_of(whole: Request, jobs: Sequence[Job], *, is_first: bool) -> Request | None:
@@ -106,7 +115,8 @@ def _outcome(job: Job, share: Request | None, device: Device, stopping: threadin
     if measured and measured.fault:
         raise Unsupported(record.report.reason)
     is_the_same = earlier and earlier.fingerprint == record.fingerprint
-    difference = earlier.use.difference if earlier and is_the_same else subject.difference
+    seen = measured.relative_difference if measured and subject.difference is None else subject.difference
+    difference = earlier.use.difference if earlier and is_the_same else seen
     record = replace(record, use=replace(job.untuned.use, difference=difference), outline=job.untuned.outline)
     if record.fused and not record.placed:
         plan = device.executable(record.fused)
@@ -116,7 +126,7 @@ def _outcome(job: Job, share: Request | None, device: Device, stopping: threadin
             _note_refusal(job, record)
     elif request:
         builds.keep(record, key, record)
-        write_atomically(job.path, record.to_json())
+        _store(job, record)
     elif job.stored and (record.report.tuned or not (measured and measured.disturbance)):
         builds.keep(job.stored, key, record)  # also a refusal, or every run would try again
     if record.report.tuned and (job.arguments is not None or not Example.is_kept(key.program)):
@@ -128,9 +138,16 @@ def _note_refusal(job: Job, record: Record) -> None:
     """One that may not stand. Plain runs then neither try again nor advise to, but tuning does."""
     if not (job.stored and job.stored.report.tuned):
         with contextlib.suppress(InvalidInput):
-            write_atomically(
-                job.path, replace(record, use=replace(record.use, is_provisional=True)).to_json()
-            )
+            _store(job, replace(record, use=replace(record.use, is_provisional=True)))
+
+
+def _store(job: Job, record: Record) -> None:
+    """A job beside one run may end after another run has tuned the program."""
+    if job.untuned.use.is_provisional and job.path.exists():
+        known = Record.load(job.path)
+        if not (known.use.is_provisional or known.is_outdated):
+            return
+    write_atomically(job.path, record.to_json())
 
 
 def _searched(search: Search, job: Job, share: Request, earlier: Record | None) -> Record:
@@ -166,17 +183,6 @@ def _searched(search: Search, job: Job, share: Request, earlier: Record | None) 
         reason = "; ".join(filter(None, ["carried over" * is_the_donor_s, record.report.reason]))
         record = replace(record, report=replace(record.report, reason=reason))
     return record
-
-
-def _end_with(parent: int, devices: list[Device]) -> None:
-    """With no parent to wait for, it ends in time. A worker gives way if this process does."""
-    end, worker = math.inf if parent else time.monotonic() + LINGERING_SECONDS, None
-    while parent in (0, os.getppid()) and time.monotonic() < end:
-        time.sleep(_POLL_SECONDS)
-        now = getattr(devices[0].measurer.worker, "pid", None) if devices else None
-        if now and now != worker and os.getsid(0) == os.getpid():
-            give_way(worker := now)
-    os._exit(1)
 
 
 if __name__ == "__main__":

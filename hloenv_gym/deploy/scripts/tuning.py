@@ -38,7 +38,7 @@ def tuned(hot: Sequence[Function], seconds: float, request: Request, directory: 
     for function in hot:
         weight, is_led = stock_seconds(function), False
         for account in function:
-            use = replace(account.untuned.use, seconds=account.stock_seconds)
+            use = replace(account.untuned.use, seconds=account.stock_seconds, calls=account.calls)
             untuned = replace(account.untuned, use=replace(use, share=min(use.seconds / whole, 1)))
             known, job = account.built, account.job
             if known and not known.use.is_provisional and (known.request.covers(request) or is_led):

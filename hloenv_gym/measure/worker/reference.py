@@ -127,7 +127,8 @@ class Reference:
         return self._opinion.run(inputs) if self._opinion and self._may(_OPINION, self._timeout) else ()
 
     def _opened(self) -> Executable:
-        return self._compile(self.text, WholeLoops().options(NEVER))
+        """It only shows which branches run, so LLVM need not take long over it."""
+        return self._compile(self.text, {**WholeLoops().options(NEVER), "xla_backend_optimization_level": 1})
 
     def _launched(self, executable: Executable, is_enough: Callable[[set[str]], bool]) -> Collection[str]:
         """A loop of tiny kernels is far slower under the profiler. A branch that comes too late is idle."""
