@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--linger",
         action=argparse.BooleanOptionalAction,
-        help="finish plans in the background after the program ends (default: those carried over an edit)",
+        help="finish plans in the background after the program ends (default: those that matter most)",
     )
     add("--quiet", action="store_true", help="print warnings only")
     add("-m", dest="is_module", action="store_true", help="run a module, as python -m does")

@@ -166,6 +166,7 @@ class Attempt:
             is_too_long = seconds > LONG_SECONDS and _RUNS * seconds > wait.seconds_left
             if is_too_long and self._key.platform == "cpu" and (short := shortened(source)):
                 self._measurer.compile_own(short)
+        seconds = 0.0 if short and subject.is_spared_long_runs else seconds
         self._is_short, wait.run_seconds = bool(short), seconds
         least, usual = (wait.review_seconds,) * 2 if short else (_XLA_S_RUNS * seconds, _RUNS * seconds)
         if seconds > LONG_SECONDS and least > wait.seconds_left:
@@ -204,7 +205,12 @@ class Attempt:
             return self._of_xla_s_plan(problem)
         known = deadline.measurement_of(made.fused)
         is_clear = known and (known.speedup_low or 0) > review.CLEAR_WIN
-        if known and self._subject and (deadline.missed or (is_clear and not self._is_short)):
+        is_the_only = self.wait.is_for_one_plan and len(deadline.measurements) == 1  # so no luck chose it
+        if (
+            known
+            and self._subject
+            and (deadline.missed or (is_clear and (is_the_only or not self._is_short)))
+        ):
             return known
         if deadline.missed and not known:
             raise deadline.missed

@@ -66,8 +66,9 @@ class Use:
     share: float = 0.0
     call: str = ""  # the text of that line, if the function is a library's and its own name says nothing
     difference: float | None = None  # the largest of the plan's from XLA's, relative to an output's size
-    is_provisional: bool = False  # it was made beside a run, and a long call was checked by its first trips
+    is_provisional: bool = False  # timed beside the script, or checked only on its loops' first trips
     calls: int = 0
+    compile_seconds: float = 0.0  # XLA's
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,11 @@ class Record:
     @property
     def is_outdated(self) -> bool:
         return self.code != this_code()
+
+    def refutes(self, stored: "Record") -> bool:
+        """Whether its check, which failed, has more weight than the one that a stored plan passed."""
+        status = self.report.measurement and self.report.measurement.status
+        return stored.use.is_provisional and status in ("mismatch", "unverified")
 
     def rejected(self, reason: str, **facts: Any) -> "Record":
         """With XLA's plan in place of its own. `facts` go to the report."""

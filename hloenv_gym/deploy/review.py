@@ -85,7 +85,7 @@ class _Watched:
 
     def __call__(self, inputs: Arrays) -> Arrays:
         if len(self.times) > 1 and self._wait.is_over:
-            raise OutOfTime("the time ran out during the last check")
+            raise OutOfTime("the time ran out before rounding was shown to explain how the outputs differ")
         with cores.all_cores(usable_cores()):
             start = time.perf_counter_ns()
             outputs = self._run(inputs)
@@ -114,7 +114,7 @@ class Review:
         try:
             return self._told(confirm(module, sides[0], sides[1], inputs, widely=False))
         except OutOfTime as error:
-            return Verdict(error.status, str(error))
+            return self._told(Verdict("unverified", str(error)))
 
     def _timing(self, plan: Finished, sides: Sequence[_Watched], inputs: Arrays, wait: Wait) -> Timing:
         """The runs that checked a long function also time it, unless there is time for six pairs."""

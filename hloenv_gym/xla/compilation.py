@@ -16,7 +16,7 @@ from jax.extend.mlir import ir, passmanager
 from hloenv_gym.errors import RouteError
 from hloenv_gym.hlo.options import Flags
 from hloenv_gym.hlo.outline import Outline
-from hloenv_gym.xla import compile_cache, draws, hook
+from hloenv_gym.xla import compile_cache, effort, hook
 from hloenv_gym.xla.backend import StopCompile, turn_off
 from hloenv_gym.xla.program import program_hash
 from hloenv_gym.xla.regions import register_regions
@@ -127,7 +127,12 @@ class Compilation:
     def without_a_plan(self) -> Any:
         """For a script. In a cache of its own choice, it must find what plain Python has left there."""
         is_ours = compile_cache.is_ours() and all(each.platform == "cpu" for each in self._devices)
-        return self._compile(draws.options_for(self._module, self.options) if is_ours else self.options)
+        is_lighter = is_ours and effort.is_a_small_draw(self._module)
+        return self._compile(effort.at_level(self.options, effort.FOR_A_DRAW) if is_lighter else self.options)
+
+    def stand_in(self) -> Any:
+        """Soon compiled, for JAX to hold until a plan is ready. It computes the program, more slowly."""
+        return self._compile(effort.at_level(self.options, effort.FOR_A_STAND_IN))
 
     def _through(self, interception: hook.Interception, flags: Flags, off: Sequence[str] = ()) -> Any:
         hook.register("cpu")

@@ -2,11 +2,9 @@
 
 import os
 import re
-import runpy
 import shutil
 import time
 from dataclasses import replace
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -15,35 +13,15 @@ import pytest
 
 import hloenv_gym
 from hloenv_gym.deploy import carrying
-from hloenv_gym.deploy.record import Record
-from hloenv_gym.deploy.scripts import interceptor, jobs, tuning
+from hloenv_gym.deploy.scripts import beside, missing, orders, tuning
 from hloenv_gym.deploy.scripts.rounding import relative_difference
 from hloenv_gym.deploy.store import Store
 from hloenv_gym.episode.departures import Departures
 from hloenv_gym.episode.plan import Plan
 from hloenv_gym.hlo.outline import Outline
+from tests.deploy.relaxation import PROGRAM, X, memory, records, relaxing, work
 
-PROGRAM = Path(__file__).parent / "programs" / "relax.py"
-relaxing = runpy.run_path(str(PROGRAM))["relaxing"]
-X = np.linspace(0, 1, 256, dtype=np.float32)
 FOR_MEMORY = {"agent": "pick_first", "objective": "memory"}
-
-
-def work(function, x=X, seconds=0.2):
-    """For so long, so that it is hot on any machine."""
-    function(x).block_until_ready()
-    calls, end = 1, time.monotonic() + seconds
-    while time.monotonic() < end or calls < 10:
-        result, calls = function(x).block_until_ready(), calls + 1
-    return result, calls
-
-
-def memory(function, x=X):
-    return function.lower(x).compile().memory_analysis().temp_size_in_bytes
-
-
-def records(store):
-    return [Record.load(store.path(each)) for each in store.ids()]
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +36,7 @@ def tuned(tmp_path_factory):
 
 @pytest.fixture
 def store(tuned, tmp_path, monkeypatch):
-    monkeypatch.setattr(interceptor, "has_a_spare_core", lambda: False)
+    monkeypatch.setattr(beside, "has_a_spare_core", lambda: False)
     return Store(shutil.copytree(tuned, tmp_path / "plans"))
 
 
@@ -68,7 +46,7 @@ def test_a_renamed_function_keeps_its_plan_and_its_calls_are_counted(store, caps
         _, calls = work(renamed := relaxing(0.5, "renamed"))
         assert memory(renamed) < stock
     told = capsys.readouterr().err
-    assert re.search(rf"test_edits.py:\d+ +{calls} ", told) and "ran with plans" in told
+    assert re.search(rf"relaxation.py:\d+ +{calls} ", told) and "ran with plans" in told
     assert told.count("round differently") == 1 and "--tune" not in told
 
 
@@ -77,17 +55,17 @@ def test_a_renamed_function_keeps_its_plan_and_its_calls_are_counted(store, caps
 )
 def test_a_miss_tells_what_changed(store, capsys, rate, x, cause):
     stock = memory(relaxing(rate), x)
-    with hloenv_gym.enable(plans=store.folder):
+    with hloenv_gym.enable(plans=store.folder, linger=False):
         work(function := relaxing(rate), x)
         assert memory(function, x) == stock
     assert f"{cause} since it was tuned" in capsys.readouterr().err
 
 
 def test_a_plan_is_carried_over_beside_the_run_and_swapped_in(store, monkeypatch, capsys):
-    monkeypatch.setattr(interceptor, "has_a_spare_core", lambda: True)
-    monkeypatch.setattr(jobs, "give_way", lambda _: None)  # or a busy machine would starve it
-    swapped, swap = [], interceptor.Interceptor._swap
-    monkeypatch.setattr(interceptor.Interceptor, "_swap", lambda *given: swapped.append(swap(*given)) or True)
+    monkeypatch.setattr(beside, "has_a_spare_core", lambda: True)
+    monkeypatch.setattr(orders.Tuner, "give_way", lambda _: None)  # or a busy machine would starve it
+    swapped, swap = [], missing.MissingPlans._swap
+    monkeypatch.setattr(missing.MissingPlans, "_swap", lambda *given: swapped.append(swap(*given)))
     x = X[:250]
     expected, stock = relaxing(0.6)(x), memory(relaxing(0.6), x)
     with hloenv_gym.enable(plans=store.folder):
@@ -95,18 +73,18 @@ def test_a_plan_is_carried_over_beside_the_run_and_swapped_in(store, monkeypatch
         while not swapped and time.monotonic() < end:
             work(function, x, seconds=0.01)
             time.sleep(0.03)
-        assert swapped == [True] and len(store.ids()) == 2
+        assert swapped and len(store.ids()) == 2
         [new] = [each for each in records(store) if each.use.is_provisional]
         assert new.report.reason.startswith("carried over") and new.report.temp_bytes_after < stock
         np.testing.assert_allclose(work(function, x)[0], expected, rtol=1e-4)
-    assert re.search("made beside this run|slower in the script", capsys.readouterr().err)
+    assert "made in this run, in use from call" in capsys.readouterr().err
 
 
-def test_no_process_outlives_a_run_that_ends_first(tmp_path, monkeypatch):
+def test_no_process_outlives_a_run_that_forbids_it(tmp_path, monkeypatch):
     started = []
-    monkeypatch.setattr(interceptor, "has_a_spare_core", lambda: True)
-    monkeypatch.setattr(jobs, "give_way", started.append)
-    with hloenv_gym.enable(plans=tmp_path):
+    monkeypatch.setattr(beside, "has_a_spare_core", lambda: True)
+    monkeypatch.setattr(orders, "give_way", started.append)
+    with hloenv_gym.enable(plans=tmp_path, linger=False):
         function, end = relaxing(0.7), time.monotonic() + 500
         while not started and time.monotonic() < end:
             work(function, seconds=0.01)

@@ -4,7 +4,9 @@ import stat
 
 import pytest
 
+from hloenv_gym.deploy.scripts.closing import time_line
 from hloenv_gym.deploy.scripts.code_cache import CodeCache
+from hloenv_gym.deploy.scripts.saved_compiles import SavedCompiles
 from hloenv_gym.errors import InvalidInput
 
 RUN = ("-m", "hloenv_gym.cli", "run", "--quiet")
@@ -125,3 +127,39 @@ def test_a_child_process_gets_the_saved_compiles_and_bytecode(python, tmp_path, 
     done = python(*RUN, "program.py", cwd=tmp_path, PYTHONDONTWRITEBYTECODE="1")
     assert done.stdout.split() == ["hit", "2"]
     assert any(b"work.py" in each.read_bytes() for each in (cache.parent / "bytecode").iterdir())
+
+
+DRAWS = """
+import hashlib, jax, numpy as np
+from jax import random
+from jax._src import compiler
+
+levels, compile = [], compiler.backend_compile_and_load
+def noting(backend, module, devices, options, *others):
+    levels.append(options.executable_build_options.debug_options.xla_backend_optimization_level)
+    return compile(backend, module, devices, options, *others)
+compiler.backend_compile_and_load = noting
+key = random.key(0)
+for draw in (
+    lambda: random.normal(key, (8, 6)),
+    lambda: random.gumbel(key, (33,)),
+    lambda: random.normal(key, (300, 300)),
+    jax.jit(lambda: random.uniform(key, (3,))),
+):
+    print(hashlib.sha256(np.asarray(draw())).hexdigest(), levels[-1])
+"""
+
+
+def test_small_draws_are_compiled_with_less_effort_and_keep_their_bits(python, tmp_path, cache):
+    (tmp_path / "program.py").write_text(DRAWS)
+    plain, ours = (python(*way, "program.py", cwd=tmp_path).stdout.split() for way in ((), RUN))
+    assert ours[::2] == plain[::2] and (plain[1::2], ours[1::2]) == (list("3333"), list("2233"))
+
+
+def test_the_closing_lines_tell_what_saved_compiles_saved(cache):
+    first, later = SavedCompiles(), SavedCompiles()
+    with first.lend(), later.lend():
+        assert first.get("key") is None
+        first.put("key", b"code")
+        assert later.get("key") == b"code" and later.seconds > 0 == first.seconds
+    assert "saved about 2.5 s" in time_line(4, {}, 0, 2.5) and "saved" not in time_line(4, {}, 0, 0)

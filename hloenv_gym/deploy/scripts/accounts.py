@@ -28,7 +28,6 @@ class Account:
     obstacle: str | None
     miss: str  # what has changed since a plan was stored
     note: str  # what became of the plan that was made beside the run
-    compile_seconds: float
     job: Job | None = None  # if it has arguments that one may need
 
     @property

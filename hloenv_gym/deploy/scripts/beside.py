@@ -86,7 +86,7 @@ class Beside:
                 if not self._ready:
                     self._right_of_way.close()
 
-    def close(self, may_linger: Callable[[Usage], bool]) -> tuple[Usage, Tuner] | None:
+    def close(self, may_linger: Callable[[Usage], bool]) -> Tuner | None:
         """Every tuner ends, except one whose job may linger."""
         self._is_closed, kept = True, None
         with self._at_work, self._news:
@@ -94,7 +94,7 @@ class Beside:
             self._stand_down()
             for usage, tuner in self._at_hand.items():
                 if not kept and may_linger(usage) and tuner.is_alive:
-                    kept = usage, tuner
+                    kept = tuner
                 else:
                     tuner.end()
         return kept

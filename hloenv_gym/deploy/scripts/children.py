@@ -45,10 +45,11 @@ class Ledger:
         if usage.seconds < _GROWTH * seconds or not self._lock.acquire(blocking=False):
             return
         try:
-            self._written[usage] = usage.seconds, id(usage.arguments)
             account, name = account_of(usage), f"{os.getpid()}-{id(usage)}"
             if account.job and needs(account.job) and arguments != id(usage.arguments):
                 self._write(f"{name}.job", account.job)
+                arguments = id(usage.arguments)
+            self._written[usage] = usage.seconds, arguments
             self._write(f"{name}.account", replace(account, job=None))
         finally:
             self._lock.release()

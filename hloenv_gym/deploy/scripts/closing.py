@@ -60,7 +60,8 @@ def account_lines(
 def _record(account: Account, found: Mapping[Key, Record]) -> Record | None:
     """A search that failed or had no time leaves a stored plan in force."""
     new, stored = found.get(account.untuned.key), account.built
-    is_in_force = stored and stored.report.tuned and not (new and (new.report.tuned or new.report.is_settled))
+    is_replaced = stored and new and (new.report.tuned or new.report.is_settled or new.refutes(stored))
+    is_in_force = stored and stored.report.tuned and not is_replaced
     return stored if is_in_force else new or stored
 
 
@@ -92,7 +93,8 @@ def _verdict(account: Account, found: Mapping[Key, Record]) -> str:
             "; ".join(filter(None, [account.obstacle, miss, account.note])) or "it has no plan yet"
         )
     if not record.report.tuned:
-        return outcome(record) if new else f"none: tuning gained nothing ({record.report.reason})"
+        finding = "a plan was tried and refused" if record.use.is_provisional else "tuning gained nothing"
+        return outcome(record) if new else f"none: {finding} ({record.report.reason})"
     if new and new is not record:
         return f"{outcome(record)}; the stored plan stays, since {new.report.reason}"
     if account.awaits_its_plan:
@@ -116,7 +118,9 @@ def _payoff(records: Sequence[tuple[Account, Record]], seconds: float, waited: f
 
 
 def _wait(account: Account) -> float:
-    return _TO_START + least_seconds(account.compile_seconds, account.seconds / max(account.calls, 1))
+    return _TO_START + least_seconds(
+        account.untuned.use.compile_seconds, account.seconds / max(account.calls, 1)
+    )
 
 
 def _advice(account: Account) -> str:

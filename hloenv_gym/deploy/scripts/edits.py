@@ -44,15 +44,15 @@ class Edits:
                 caches.store(self._path, json.dumps(dict(newest)))
 
     def _read(self) -> dict[str, dict[str, int]]:
-        with contextlib.suppress(InvalidInput, TypeError, ValueError):
-            return dict(read_json(self._path))
+        with contextlib.suppress(InvalidInput):
+            return known if isinstance(known := read_json(self._path), dict) else {}
         return {}
 
 
 def _users_files() -> Iterable[str]:
     # A lazy module would be loaded by asking it for an attribute.
     modules = [each for each in list(sys.modules.values()) if type(each) is type(sys)]
-    paths = [vars(each).get("__file__") for each in modules] + [os.path.abspath(sys.argv[0])]
+    paths = [vars(each).get("__file__") for each in modules] + list(map(os.path.abspath, sys.argv[:1]))
     return [each for each in paths if isinstance(each, str) and is_the_user_s(each)]
 
 

@@ -17,10 +17,12 @@ from hloenv_gym.deploy.record import Record
 from hloenv_gym.deploy.request import Request
 from hloenv_gym.deploy.scripts.orders import Tuner
 from hloenv_gym.errors import WorkerCrash
+from hloenv_gym.hlo.trip_limit import LONG_SECONDS
 
-_COMPILES, _BESIDE_COMPILES, _LONG_CALLS = 2.5, 2.0, 3  # what one plan takes, with a worker that has started
+_COMPILES, _BESIDE_COMPILES, _LONG_CALLS = 3.0, 2.0, 2  # what one plan takes, with a worker that has started
 _FOR_ONE_PLAN = 600  # seconds beyond a search's usual limits
 _MOST_CALLS = 40  # that the check and timing of one plan take
+_WORTH_LINGERING, _UNASKED_SECONDS = 1.0, 120  # seconds of a function, and of the lingering
 _POLL_SECONDS = 0.25
 
 
@@ -32,7 +34,6 @@ class Job:
     compile: tuple[Any, ...]  # what `Rebuilt` takes
     arguments: tuple[np.ndarray, ...] | None
     call_seconds: float
-    compile_seconds: float
     settings: tuple[tuple[str, Any], ...]  # those of JAX's that change a compile
     donor: Record | None  # of a program of the same structure
     request: Request | None = None  # of the whole run. With none, the stored record is only made again
@@ -49,21 +50,37 @@ class Job:
         return bool(self.donor and self.donor.report.tuned)
 
     @property
+    def run_seconds(self) -> float:
+        """Of a run in its last check."""
+        is_spared = self.untuned.use.is_provisional and self.devices == 1
+        return min(self.call_seconds, LONG_SECONDS) if is_spared else self.call_seconds
+
+    @property
     def least_seconds(self) -> float:
-        return least_seconds(self.compile_seconds, self.call_seconds)
+        return least_seconds(self.untuned.use.compile_seconds, self.run_seconds)
 
     def may_linger(self, is_asked: bool | None) -> bool:
-        """Unless the user has said, only for a function that had a plan before an edit."""
-        return self.is_carried if is_asked is None else is_asked
+        """Unless the user has said, only where the next run has much to gain, or has lost a plan."""
+        is_worth_it = self.is_carried or self.untuned.use.seconds >= _WORTH_LINGERING
+        fits = 2 * self.least_seconds < lingering_seconds(is_asked)  # or every run would try in vain
+        return is_worth_it and fits if is_asked is None else is_asked
+
+    def provisional(self) -> "Job":
+        """A long call is then checked and timed on the first trips of its loops alone."""
+        use = replace(self.untuned.use, is_provisional=True)
+        return replace(self, untuned=replace(self.untuned, use=use))
 
     def beside(self) -> "Job":
         """For one plan, in a run that is not tuned."""
-        use = replace(self.untuned.use, is_provisional=True)
-        return replace(self, untuned=replace(self.untuned, use=use), request=Request(0, quiet=True))
+        return replace(self.provisional(), request=Request(0, quiet=True))
 
 
 def least_seconds(compile_seconds: float, call_seconds: float) -> float:
     return _COMPILES * compile_seconds + _BESIDE_COMPILES + _LONG_CALLS * call_seconds
+
+
+def lingering_seconds(is_asked: bool | None) -> int:
+    return _FOR_ONE_PLAN if is_asked else _UNASKED_SECONDS
 
 
 def silent_tuner(directory: str, devices: int = 1) -> Tuner:

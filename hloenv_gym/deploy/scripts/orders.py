@@ -1,6 +1,7 @@
 """The tuner's process: how a program starts it and gives it orders, and how it takes them."""
 
 import contextlib
+import functools
 import math
 import os
 import pickle
@@ -148,7 +149,8 @@ class Orders:
         elif order.startswith(_LINGER):
             self._end = time.monotonic() + int(order.removeprefix(_LINGER))
             self._batches.put(None)
-            self._locks.enter_context(cores.lock(IDLE_LOCK, wait=False))
+            hold = functools.partial(self._locks.enter_context, cores.lock(IDLE_LOCK))
+            threading.Thread(target=hold, daemon=True).start()  # once the program has let go of it
 
 
 def give_way(pid: int) -> None:

@@ -2,16 +2,16 @@
 
 import time
 
-from hloenv_gym.deploy.record import Record
+from hloenv_gym.deploy.record import Record, Use
 from hloenv_gym.deploy.scripts.constants import with_constants
 from hloenv_gym.hlo.outline import Outline
 from hloenv_gym.hlo.trip_limit import LONG_SECONDS
 
 _SHARE_TO_RISK = 0.03  # of the run so far; watching it takes the rest of 5%
-_TO_START, _BESIDE_COMPILES, _COMPILES = 1.5, 1.2, 1.3  # what a carried plan takes, after XLA's own compile
-_NEW_PLAN = 2.0  # times as long, since none of its code is cached
+_TO_START, _BESIDE_COMPILES, _COMPILES = 1.5, 1.2, 1.6  # what carrying a plan over takes
+_NEW_PLAN = 1.5  # times as long, since none of its code is cached
 _RUNS_OF_A_CHECK = 30
-_LEAST_OVERRUN, _MOST_OVERRUN = 1.5, 4.0  # giving up on a plan that is nearly ready loses the whole wait
+_LEAST_OVERRUN, _MOST_OVERRUN = 2.0, 4.0  # giving up on a plan that is nearly ready loses the whole wait
 
 
 class Patience:
@@ -26,19 +26,24 @@ class Patience:
     def _to_risk(self) -> float:
         return _SHARE_TO_RISK * (time.monotonic() - self._started) + self.spared - self.waited
 
-    def for_carrying(
-        self, donor: Record, call_seconds: float, compile_seconds: float, is_started: bool
-    ) -> float:
-        """The longest wait before a first call. That call is sure to come, and the donor's others are not."""
-        saving = call_seconds * (1 - 1 / donor.report.speedup)
-        wait = _usual_wait(compile_seconds, 0 if donor.is_shortened else call_seconds, is_started)
-        worth = min(saving + max(self._to_risk, 0), saving * donor.use.calls)
-        return max(min(worth, _MOST_OVERRUN * wait), _LEAST_OVERRUN * wait) if worth >= wait else 0.0
+    @property
+    def may_risk_a_wait(self) -> bool:
+        return self._to_risk > _TO_START + _BESIDE_COMPILES
 
-    def for_a_new_plan(self, seconds: float, call_seconds: float, compile_seconds: float) -> float:
-        """For a function that has run for `seconds`. It may go on for as long again, and twice as fast."""
-        wait = _NEW_PLAN * _usual_wait(compile_seconds, min(call_seconds, LONG_SECONDS), is_started=False)
-        worth = min(seconds / 2, self._to_risk)
+    def for_carrying(self, donor: Record, call_seconds: float, is_started: bool) -> float:
+        """The longest wait before a first call. That call is sure to come, and the donor's others are not."""
+        saving, compile_seconds = call_seconds * (1 - 1 / donor.report.speedup), donor.use.compile_seconds
+        wait = _usual_wait(compile_seconds, 0 if donor.is_shortened else call_seconds, is_started)
+        covered = saving + max(self._to_risk, 0)
+        if min(covered, saving * donor.use.calls) < wait:
+            return 0.0
+        return min(max(covered, _LEAST_OVERRUN * wait), _MOST_OVERRUN * wait)
+
+    def for_a_new_plan(self, use: Use) -> float:
+        """For a function that may go on for as long again as it has run, and then twice as fast."""
+        run_seconds = min(use.seconds / use.calls, LONG_SECONDS)
+        wait = _NEW_PLAN * _usual_wait(use.compile_seconds, run_seconds, is_started=False)
+        worth = min(use.seconds / 2, self._to_risk)
         return min(worth, _MOST_OVERRUN * wait) if worth >= wait else 0.0
 
 

@@ -19,12 +19,12 @@ from hloenv_gym.deploy.store import Store
 from hloenv_gym.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from hloenv_gym.deploy.scripts.accounts import Account, Function
+    from hloenv_gym.deploy.scripts.accounts import Account
     from hloenv_gym.deploy.scripts.edits import Edits
     from hloenv_gym.deploy.scripts.interceptor import Interceptor
     from hloenv_gym.deploy.scripts.jobs import Job
+    from hloenv_gym.deploy.scripts.orders import Tuner
 
-_LINGERING_SECONDS = {None: 60, True: 600}
 _enabled: list[Run] = []  # at most one
 
 
@@ -40,9 +40,9 @@ def enable(
     """From now on, whatever JAX compiles runs its stored plan, if the folder `plans` has one.
 
     A function that has none and runs for long gets one on a spare core. `linger` says whether that work may
-    outlast the program; by default it does only for a plan that is carried over after an edit. With `tune`,
-    that many seconds of search go to where the time went: at `disable()`, at the end of a `with` block, or
-    when the program exits. `agent`, by name, and `objective` are as for `tune`.
+    outlast the program; by default it may, by two minutes, if the function took a second or had a plan
+    before an edit. With `tune`, that many seconds of search go to where the time went: at `disable()`, at the
+    end of a `with` block, or when the program exits. `agent`, by name, and `objective` are as for `tune`.
     """
     run = Run(tune, plans, agent, objective, quiet, linger)
     run.check_agent()
@@ -105,6 +105,7 @@ class Run:
         self._directory = os.getcwd()
         self._interceptor: Interceptor | None = None
         self._edits: Edits | None = None
+        self._unfinished: Tuner | None = None  # at a job that may outlast the program
 
     def check_agent(self) -> None:
         """Before the program runs, since a mistake would show only after it."""
@@ -160,20 +161,20 @@ class Run:
         atexit.unregister(self._at_exit)
         self._phases.close()
         if self._interceptor:
-            self._interceptor.close()
+            self._unfinished = self._interceptor.close()
             if self._interceptor.has_applied and not is_exiting:
                 sys.modules["jax"].clear_caches()
-        if self._is_child:
-            return
         try:
-            if not (failure and issubclass(failure, KeyboardInterrupt)):
+            is_interrupted = failure and issubclass(failure, KeyboardInterrupt)
+            if not (self._is_child or is_interrupted):
                 self._conclude(has_failed=failure not in (None, SystemExit))
         except Exception as error:
             warn_of("nothing is tuned", error)
         finally:
-            self._ledger.discard()
-            if self._interceptor and self._interceptor.unfinished:
-                self._interceptor.unfinished[1].end()
+            if self._unfinished:
+                self._unfinished.end()
+            if not self._is_child:
+                self._ledger.discard()
 
     def _intercept(self) -> None:
         if self not in _enabled:
@@ -189,8 +190,8 @@ class Run:
                 self.report_to(self._ledger.folder)
             self._phases.follow_jax()
             self._edits = None if self._is_child else Edits(self._directory)
-            if self._edits and self._edits.are_likely:
-                self._interceptor.stand_by()
+            if self._edits and self._edits.are_likely and self._interceptor.missing:
+                self._interceptor.missing.stand_by()
         except Exception as error:
             warn_of("this version of JAX lacks something that plans need, so XLA's own run", error)
 
@@ -221,6 +222,7 @@ class Run:
         from hloenv_gym.deploy.scripts.accounts import functions_of, hottest
         from hloenv_gym.deploy.scripts.closing import account_lines
         from hloenv_gym.deploy.scripts.jobs import done
+        from hloenv_gym.deploy.scripts.lingering import linger
         from hloenv_gym.deploy.scripts.patience import is_worth_a_wait
 
         functions, started = functions_of(accounts), time.monotonic()
@@ -235,25 +237,9 @@ class Run:
             lines = account_lines(shown, seconds, found, waited=time.monotonic() - started)
         else:
             found = {job.untuned.key: record for job, record in zip(due, done(due, self._directory))}
-            lines = account_lines(shown, seconds, found, lingering=self._linger(hot))
-        known = [each.built or (each.job and each.job.donor) for each in accounts]
+            lingering = linger(hot, self._unfinished, self._lingers, self._directory)
+            lines, self._unfinished = account_lines(shown, seconds, found, lingering=lingering), None
+        known = [each.built or (each.job.donor if each.job else None) for each in accounts]
         if self._edits:
             self._edits.note(any(map(is_worth_a_wait, filter(None, [*known, *found.values()]))))
         return lines
-
-    def _linger(self, hot: list[Function]) -> int | None:
-        """The id of the process that goes on with the missing plans, if any may."""
-        from hloenv_gym.deploy.scripts.jobs import silent_tuner
-
-        key, tuner = (self._interceptor and self._interceptor.unfinished) or (None, None)
-        lacking = [each.job for each, *_ in hot if not (each.built or each.awaits_its_plan)]
-        jobs = [each.beside() for each in lacking if each and self._needs(each) and each.untuned.key != key]
-        if jobs:
-            tuner = tuner or silent_tuner(self._directory, max(each.devices for each in jobs))
-            tuner.give([each for each in jobs if each.devices <= tuner.devices])
-        if not tuner:
-            return None
-        tuner.linger(_LINGERING_SECONDS[self._lingers])
-        if self._interceptor:
-            self._interceptor.unfinished = None
-        return tuner.pid

@@ -64,6 +64,9 @@ def _results(jobs: Sequence[Job], device: Device, stopping: threading.Event) -> 
             with contextlib.suppress(Exception):  # the job itself meets it again
                 compile_ahead(device.measurer, Rounding(job))
             continue
+        if known := _made_meanwhile(job):
+            yield known, ""
+            continue
         keep_constants(job.untuned)
         structure = job.untuned.outline and job.untuned.outline.structure
         job = replace(job, donor=leads.get(structure, job.donor)) if job.follows else job
@@ -87,7 +90,8 @@ def _share_of(whole: Request, jobs: Sequence[Job], *, is_first: bool) -> Request
     if job.follows or not whole.budget:
         return replace(whole, budget=0, started=now, quiet=True)
     # What follows a search must fit too: a long call's last check may take more runs, and the plan is stored.
-    left = whole.budget - (started - whole.started) - job.compile_seconds / 2 - 2 * job.call_seconds
+    after = job.untuned.use.compile_seconds / 2 + 2 * job.run_seconds
+    left = whole.budget - (started - whole.started) - after
     share = job.weight / sum(each.weight for each in jobs if not each.follows)
     others = sum(each.least_seconds for each in jobs[1:])
     most = _MOST_RUNS * job.weight if whole.objective == "time" else math.inf
@@ -136,18 +140,28 @@ def _outcome(job: Job, share: Request | None, device: Device, stopping: threadin
 
 def _note_refusal(job: Job, record: Record) -> None:
     """One that may not stand. Plain runs then neither try again nor advise to, but tuning does."""
-    if not (job.stored and job.stored.report.tuned):
+    if not (job.stored and job.stored.report.tuned) or record.refutes(job.stored):
         with contextlib.suppress(InvalidInput):
             _store(job, replace(record, use=replace(record.use, is_provisional=True)))
 
 
 def _store(job: Job, record: Record) -> None:
-    """A job beside one run may end after another run has tuned the program."""
-    if job.untuned.use.is_provisional and job.path.exists():
-        known = Record.load(job.path)
-        if not (known.use.is_provisional or known.is_outdated):
-            return
-    write_atomically(job.path, record.to_json())
+    if not _made_meanwhile(job):
+        write_atomically(job.path, record.to_json())
+
+
+def _made_meanwhile(job: Job) -> Record | None:
+    """By another run, or by an earlier job of this one, which knew less of the function's use."""
+    with contextlib.suppress(InvalidInput):
+        if job.untuned.use.is_provisional and job.path.exists():
+            known, use = Record.load(job.path), job.untuned.use
+            if known.to_dict() == (job.stored and job.stored.to_dict()) or known.is_outdated:
+                return None
+            if known.use.is_provisional:
+                known = replace(known, use=replace(known.use, seconds=use.seconds, calls=use.calls))
+                write_atomically(job.path, known.to_json())
+            return known
+    return None
 
 
 def _searched(search: Search, job: Job, share: Request, earlier: Record | None) -> Record:

@@ -16,9 +16,11 @@ from hloenv_gym.deploy.request import Request
 from hloenv_gym.deploy.scripts.accounts import LEAST_SECONDS, Account, Function, stock_seconds
 from hloenv_gym.deploy.scripts.jobs import Job, done
 from hloenv_gym.deploy.wait import limit_for
+from hloenv_gym.hlo.trip_limit import LONG_SECONDS
 from hloenv_gym.wording import printable
 
 _SHORTEST_LIMIT = 7.0  # as a budget; in less, few programs get even one plan
+_SHARE_FOR_ONE_PLAN = 0.75  # of the limit, since its cost is only estimated
 _LEAST_SHARE = 0.02  # of the run; a smaller saving is lost in its noise
 _MOST_RUNS = 20  # that carrying a plan over to one more program of a sweep may take to pay
 
@@ -40,18 +42,26 @@ def tuned(hot: Sequence[Function], seconds: float, request: Request, directory: 
         for account in function:
             use = replace(account.untuned.use, seconds=account.stock_seconds, calls=account.calls)
             untuned = replace(account.untuned, use=replace(use, share=min(use.seconds / whole, 1)))
-            known, job = account.built, account.job
+            known, job = account.built, account.job and _within(replace(account.job, untuned=untuned), limit)
             if known and not known.use.is_provisional and (known.request.covers(request) or is_led):
                 records[untuned.key], is_led = known, True
-            elif reason := _why_not(account, request, weight / whole, limit, follows=is_led):
+            elif reason := _why_not(
+                replace(account, job=job), request, weight / whole, limit, follows=is_led
+            ):
                 records[untuned.key] = known or untuned.rejected(reason)
             elif job:
-                jobs.append(replace(job, untuned=untuned, request=request, follows=is_led, weight=weight))
+                jobs.append(replace(job, request=request, follows=is_led, weight=weight))
                 is_led = True
     jobs.sort(key=lambda job: job.follows)
     with _progress(jobs, request) as show:
         found = done(jobs, directory, request.started + limit, show)
     return records | {job.untuned.key: record for job, record in zip(jobs, found)}
+
+
+def _within(job: Job, limit: float) -> Job:
+    """Where calls at full length would leave no time for a plan, it does without them."""
+    is_too_long = job.call_seconds > LONG_SECONDS and job.least_seconds > _SHARE_FOR_ONE_PLAN * limit
+    return job.provisional() if is_too_long else job
 
 
 def _why_not(account: Account, request: Request, share: float, limit: float, *, follows: bool) -> str:

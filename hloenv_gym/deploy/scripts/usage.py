@@ -92,7 +92,8 @@ class Usage:
 
     @property
     def is_slight(self) -> bool:
-        return not self.is_thorough and self.seconds < LEAST_SECONDS and self.compilation.is_small
+        is_watched = self.is_thorough or self.donor
+        return not is_watched and self.seconds < LEAST_SECONDS and self.compilation.is_small
 
     @property
     def may_run_on(self) -> bool:
@@ -151,9 +152,9 @@ class Usage:
         most = time.perf_counter() - self._began + _IN_FLIGHT * self._usual - self.seconds
         self._add(max(min(self._usual, most), 0), self.speedup)
 
-    def swap(self, executable: Any, speedup: float, if_slower: Callable[[], None]) -> None:
+    def swap(self, executable: Any, speedup: float, if_slower: Callable[[], None] | None) -> None:
         """Its timing was taken beside the program, so the program's own calls have the last word."""
-        self._on_trial = self.executable, self._usual, if_slower
+        self._on_trial = if_slower and (self.executable, self._usual, if_slower)
         self._run(executable, speedup)
 
     def _judge(self) -> None:

@@ -48,6 +48,10 @@ def _inside_whole_loops(module: Module) -> set[str]:
     return set(post_order([name for each in calls for name in each.called()], module.callees))
 
 
+def hides_branches(module: Module) -> bool:
+    return not _inside_whole_loops(module).isdisjoint(may_not_run(module))
+
+
 class Branches:
     """What XLA's own executable did not run, found with the profiler.
 

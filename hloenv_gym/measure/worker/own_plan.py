@@ -3,6 +3,7 @@
 import functools
 import math
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from hloenv_gym.hlo.limits import check_memory_to_measure
@@ -12,8 +13,12 @@ from hloenv_gym.hlo.trip_limit import LONG_SECONDS, trips
 from hloenv_gym.measure.differences import Arrays
 from hloenv_gym.measure.machine import describe_machine, describe_threads
 from hloenv_gym.measure.records import Settings
+from hloenv_gym.measure.worker.branches import hides_branches
 from hloenv_gym.measure.worker.messages import RUNNING_XLA, Announce
+from hloenv_gym.rewrites.xla_heuristics import NEVER, WholeLoops
 from hloenv_gym.xla.backend import Backend
+from hloenv_gym.xla.effort import FOR_A_STAND_IN
+from hloenv_gym.xla.executable import Executable
 from hloenv_gym.xla.inputs import fitted_inputs
 from hloenv_gym.xla.kept import kept_stock
 
@@ -29,17 +34,32 @@ class OwnPlan:
         self, backend: Backend, text: str, settings: Settings, announce: Announce, folder: Path | None = None
     ) -> None:
         setting = repr((describe_machine(), describe_threads(), settings.threads, settings.jax_config))
-        self.compile = (
+        self._compile = (
             functools.partial(kept_stock, backend, folder, setting) if folder else backend.compile_stock
         )
         self.text, self.module, self._announce = text, parse_module(text), announce
+        self._opening: Future[Executable] | None = None
         announce("compiling XLA's own plan")
         written = print_module(stamped(self.module))
         started = time.perf_counter()
-        self.executable = self.compile(written)
+        self.executable = self._compile(written)
         self.compile_seconds = time.perf_counter() - started
         sizes = self.executable.memory()
         check_memory_to_measure(sizes["argument"], sizes["output"], sizes["temp"], settings.memory_gb)
+
+    def open_meanwhile(self) -> None:
+        """Begin `opened` on another core, if the check will need it."""
+        if not self._opening and hides_branches(self.executable.module):
+            self._opening = ThreadPoolExecutor(1).submit(self._opened)
+
+    def opened(self) -> Executable:
+        """With no loop as one kernel. It only shows which branches run."""
+        opening, self._opening = self._opening, None
+        return opening.result() if opening else self._opened()
+
+    def _opened(self) -> Executable:
+        flags = {**WholeLoops().options(NEVER), "xla_backend_optimization_level": FOR_A_STAND_IN}
+        return self._compile(self.text, flags)
 
     def loop_warning(self, *, has_own_inputs: bool) -> str:
         for each in self.executable.module.instructions():

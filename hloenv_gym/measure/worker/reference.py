@@ -17,7 +17,6 @@ from hloenv_gym.measure.worker.branches import Branches
 from hloenv_gym.measure.worker.messages import RUNNING_THE_PLAN, RUNNING_XLA, Announce
 from hloenv_gym.measure.worker.opinion import Opinion, is_plain
 from hloenv_gym.measure.worker.own_plan import OwnPlan
-from hloenv_gym.rewrites.xla_heuristics import NEVER, WholeLoops
 from hloenv_gym.xla import profiler
 from hloenv_gym.xla.backend import Backend
 from hloenv_gym.xla.executable import Executable
@@ -48,7 +47,6 @@ class Reference:
     ) -> None:
         self.text, self.reference, self._announce, self._skipped = own.text, own.executable, announce, skipped
         self._backend, self._timeout, self._is_doubted = backend, settings.timeout, is_doubted
-        self._compile = own.compile
         self.loop_warning = own.loop_warning(has_own_inputs=inputs is not None)
         self.compile_seconds, self._longest_run = own.compile_seconds, 0.0
         self._is_announced, self._is_borne_out, self._objection = False, False, ""
@@ -62,7 +60,7 @@ class Reference:
         self._patience = min(seconds, settings.timeout) if self.loop_warning else None
         self.check.widen(self._may_vary, self._run_opinion if self._has_opinion else None)
         announce("finding the branches that XLA's own plan runs")
-        self.branches = Branches(backend, self.reference, self._launched, self._opened, settings.seed)
+        self.branches = Branches(backend, self.reference, self._launched, own.opened, settings.seed)
         self.bytes = self.check.bytes + sum(array.nbytes for array in self.check.first.inputs)
 
     @functools.cached_property
@@ -125,10 +123,6 @@ class Reference:
 
     def _run_opinion(self, inputs: Arrays) -> Arrays:
         return self._opinion.run(inputs) if self._opinion and self._may(_OPINION, self._timeout) else ()
-
-    def _opened(self) -> Executable:
-        """It only shows which branches run, so LLVM need not take long over it."""
-        return self._compile(self.text, {**WholeLoops().options(NEVER), "xla_backend_optimization_level": 1})
 
     def _launched(self, executable: Executable, is_enough: Callable[[set[str]], bool]) -> Collection[str]:
         """A loop of tiny kernels is far slower under the profiler. A branch that comes too late is idle."""

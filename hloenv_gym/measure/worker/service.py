@@ -91,7 +91,12 @@ class Service:
 
     def compile_own(self, name: str, data: bytes, targets: Collection[str]) -> float:
         text, _ = self._read(name, data, targets)
-        return 0.0 if self._settings.compile_only else self._own_plan(text).compile_seconds
+        if self._settings.compile_only:
+            return 0.0
+        own = self._own_plan(text)
+        if self._settings.cores > 1 and not self._backend.has_device_clock:
+            own.open_meanwhile()
+        return own.compile_seconds
 
     def run_own(self, name: str, data: bytes, targets: Collection[str], question: str, inputs: Arrays) -> Any:
         return getattr(self._own_plan(self._read(name, data, targets)[0]), question)(inputs)

@@ -1,0 +1,122 @@
+"""The plans that a run lacks, when it is not tuned: when each is made, and how it takes over."""
+
+import functools
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from hloenv_gym.deploy import builds
+from hloenv_gym.deploy.record import Record
+from hloenv_gym.deploy.scripts import filing, kin
+from hloenv_gym.deploy.scripts.beside import Beside
+from hloenv_gym.deploy.scripts.jobs import Job
+from hloenv_gym.deploy.scripts.orders import Tuner
+from hloenv_gym.deploy.scripts.patience import Patience, expected_call_seconds
+from hloenv_gym.deploy.scripts.usage import Usage
+from hloenv_gym.deploy.store import Store
+
+
+class MissingPlans:
+    """`watch` gets each executable that is about to take over, with its usage."""
+
+    def __init__(
+        self, store: Store, directory: str, patience: Patience, watch: Callable[[Any, Usage], None]
+    ) -> None:
+        self._store, self._patience, self._watch = store, patience, watch
+        self._beside = Beside(directory, self._job, self._swap)
+        self._swapping = threading.Lock()
+        self.made: list[Usage] = []
+
+    def stand_by(self) -> None:
+        """For a plan that will probably have to be carried over."""
+        if self._beside.has_a_spare_core:
+            self._beside.stand_by()
+
+    def meet(self, usage: Usage) -> Any:
+        """A compile with no record. If the program will wait for a plan, a stand-in for XLA's executable."""
+        compilation = usage.compilation
+        if not self._store.of_name(compilation.name) or compilation.obstacle():
+            return None
+        donor = kin.donor_for(self._store, filing.untuned(usage))
+        if not (donor and donor.report.tuned):
+            return None
+        call_seconds = expected_call_seconds(donor, compilation.outline)
+        usage.donor, usage.expected = donor, (call_seconds, donor.use.calls)
+        patience = self._patience.for_carrying(donor, call_seconds, self._beside.is_started)
+        if not patience or compilation.outline.devices > 1:  # whose check takes whole calls
+            return None
+        if not self._beside.stand_by(filing.job(self._store, usage, donor)):
+            return None
+        stand_in, usage.patience = compilation.stand_in(), patience
+        return stand_in
+
+    def hear(self, usage: Usage) -> None:
+        if usage.is_hot and not (usage.note or usage.built or usage.is_thorough):
+            if usage.compilation.obstacle():
+                usage.arguments, usage.keeps_arguments = None, False
+            elif self._beside.has_a_spare_core:
+                self._beside.offer(usage)
+
+    def hold(self, usage: Usage) -> None:
+        """Before a call. A program waits once at most."""
+        patience, usage.patience, started = usage.patience, 0.0, time.monotonic()
+        try:
+            is_open = not (usage.arguments is None or usage.waited or usage.built or usage.is_thorough)
+            if is_open and (seconds := patience or self._patience_after_calls(usage)):
+                self._beside.wait_for(usage, seconds)
+                usage.waited = time.monotonic() - started
+                self._patience.waited += usage.waited
+        finally:
+            if patience:
+                self._replace_the_stand_in(usage)
+
+    def close(self, lingers: bool | None) -> Tuner | None:
+        """The tuner that is left at work, since its job may linger."""
+
+        def may_linger(usage: Usage) -> bool:
+            job = filing.account(self._store, usage).job
+            return bool(usage.calls and job and job.may_linger(lingers))
+
+        kept = self._beside.close(may_linger)
+        for usage in self.made:  # whether the next edit waits depends on its whole use
+            filing.revise(self._store, usage)
+        return kept
+
+    def _patience_after_calls(self, usage: Usage) -> float:
+        if not (usage.calls and usage.is_hot and self._patience.may_risk_a_wait):
+            return 0.0
+        return self._patience.for_a_new_plan(filing.untuned(usage).use)
+
+    def _replace_the_stand_in(self, usage: Usage) -> None:
+        with self._swapping:
+            if usage not in self.made:
+                self._watch(stock := usage.compilation.without_a_plan(), usage)
+                usage.executable = stock
+
+    def _job(self, usage: Usage) -> Job | None:
+        """None if it needs none: another process may have made its plan meanwhile."""
+        if (stored := filing.stored(self._store, usage)) and not stored.is_outdated:
+            usage.stored = stored
+            if not stored.report.tuned or builds.find(stored, stored.key):
+                return None
+        with self._swapping:
+            return filing.account(self._store, usage).job
+
+    def _swap(self, usage: Usage) -> None:
+        """To the plan that the store now has, if any."""
+        usage.stored = stored = filing.stored(self._store, usage)
+        usage.built = built = stored and (builds.find(stored, stored.key) if stored.report.tuned else stored)
+        if built and built.placed:
+            with self._swapping:
+                executable = usage.compilation.with_module(built.placed, built.flags)
+                self._watch(executable, usage)
+                self.made.append(usage)
+                usage.note = f"in use from call {usage.calls + 1}"
+                take_back = functools.partial(self._take_back, usage, built)
+                is_for_time = built.request.objective == "time"
+                usage.swap(executable, built.report.speedup, take_back if is_for_time else None)
+
+    def _take_back(self, usage: Usage, built: Record) -> None:
+        usage.note, usage.built = "taken out again", built.rejected("its plan ran slower in the script")
+        filing.revise(self._store, usage)

@@ -1,0 +1,157 @@
+"""Waiting for a plan that is carried over, and finishing it after the run. Plans win by their memory."""
+
+import os
+import re
+import shutil
+import sys
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import hloenv_gym
+from hloenv_gym.deploy.scripts import beside, orders, patience
+from hloenv_gym.deploy.scripts.constants import keep_constants
+from hloenv_gym.deploy.scripts.edits import Edits
+from hloenv_gym.deploy.scripts.usage import Usage
+from hloenv_gym.deploy.store import Store
+from hloenv_gym.hlo.outline import Outline
+from hloenv_gym.measure import cores
+from hloenv_gym.measure.records import Measurement
+from hloenv_gym.xla.compilation import Compilation
+from tests.deploy.relaxation import X, memory, records, relaxing, work
+
+
+def settling(rate, steps=40):
+    def settle(x):
+        return jax.lax.fori_loop(0, steps, lambda _, x: jnp.tanh(relaxing(rate)(x)), x)
+
+    return jax.jit(settle)
+
+
+def until(end):
+    return jax.jit(lambda x: jax.lax.while_loop(lambda x: x[0] < end, lambda x: x + 0.25, x))
+
+
+def outline(function, x=X):
+    return Outline.of(function.lower(x).as_text())
+
+
+def used(record, seconds, calls=1, speedup=10.0, **others):
+    measured = replace(record.report.measurement, speedup=speedup)
+    use = replace(record.use, seconds=seconds, calls=calls, compile_seconds=0.5)
+    return replace(record, report=replace(record.report, measurement=measured), use=use, **others)
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory):
+    store = Store(tmp_path_factory.mktemp("plans"))
+    with hloenv_gym.enable(0, plans=store.folder, objective="memory"):
+        work(settling(0.5))
+    return store
+
+
+@pytest.fixture
+def store(tuned, tmp_path, monkeypatch):
+    """By its record, the function's one call took so long that a wait pays on any machine."""
+    monkeypatch.setattr(cores, "_LOCKS", tmp_path)
+    monkeypatch.setattr(beside, "has_a_spare_core", lambda: False)
+    monkeypatch.setattr(orders.Tuner, "give_way", lambda _: None)  # or a busy machine would starve it
+    store = Store(shutil.copytree(tuned.folder, tmp_path / "plans"))
+    store.path(store.ids()[0]).write_text(used(records(store)[0], 1000, is_shortened=True).to_json())
+    return store
+
+
+def test_the_first_call_after_an_edit_runs_a_checked_plan(store, monkeypatch, capsys):
+    monkeypatch.setattr(patience, "_MOST_OVERRUN", 200)
+    expected, stock = settling(0.6)(X), memory(settling(0.6))
+    with hloenv_gym.enable(plans=store.folder, linger=False):
+        found = settling(0.6)(X).block_until_ready()
+        assert len(store.ids()) == 2 and memory(settling(0.6)) < stock
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+    told = capsys.readouterr().err
+    assert "waiting for plans" in told and "0.5 became 0.6, so made in this run, in use from call 1" in told
+    [new] = [each for each in records(store) if each.use.is_provisional]
+    assert "on its first trips" in new.report.reason and new.use.seconds < 1000
+
+
+def test_after_too_long_a_wait_xla_s_own_executable_runs(store, monkeypatch, capsys):
+    monkeypatch.setattr(patience.Patience, "for_carrying", lambda *_: 1e-3)
+    compiled, run = [], Compilation.without_a_plan
+    monkeypatch.setattr(
+        Compilation, "without_a_plan", lambda self: compiled.append(run(self)) or compiled[-1]
+    )
+    ran, note = [], Usage.ran
+    monkeypatch.setattr(Usage, "ran", lambda self, *given: ran.append(given[0]) or note(self, *given))
+    expected = settling(0.6)(X)
+    with hloenv_gym.enable(plans=store.folder, linger=False):
+        function = settling(0.6)
+        found = [function(X).block_until_ready() for _ in range(5)]
+    assert len(compiled) == 1 and ran and all(each is compiled[0] for each in ran)
+    assert all((each == expected).all() for each in found) and len(store.ids()) == 1
+
+
+def test_a_short_run_does_not_wait_and_its_plan_is_ready_for_the_next(store, capsys):
+    stock = memory(settling(0.6, 2))
+    store.path(store.ids()[0]).write_text(used(records(store)[0], 1.0).to_json())
+    with hloenv_gym.enable(plans=store.folder):
+        work(settling(0.6, 2))
+    told = capsys.readouterr().err
+    assert "waiting" not in told
+    os.waitpid(int(re.search(r"process (\d+) makes the missing plans", told)[1]), 0)
+    with hloenv_gym.enable(plans=store.folder):
+        assert memory(settling(0.6, 2)) < stock
+
+
+def test_a_wait_must_be_covered_by_the_first_call_or_by_what_the_run_has_saved(tuned):
+    [record], waiting = records(tuned), patience.Patience()
+    assert waiting.for_carrying(used(record, 30, is_shortened=True), 30, True) > 0
+    assert waiting.for_carrying(used(record, 30, is_shortened=True), 0.3, True) == 0  # the edit made it short
+    assert waiting.for_carrying(used(record, 30, speedup=1.05, is_shortened=True), 30, True) == 0
+    many_calls = used(record, 30, calls=3000)
+    assert waiting.for_carrying(many_calls, 0.01, True) == 0  # the edit may have left five of them
+    waiting.spared = 8
+    assert 0 < waiting.for_carrying(many_calls, 0.01, True) <= 8.1
+    assert waiting.for_carrying(used(record, 0.3, calls=30), 0.01, True) == 0
+    assert waiting.for_a_new_plan(many_calls.use) > 0 == waiting.for_a_new_plan(used(record, 3, 300).use)
+    waiting.waited = 7
+    assert waiting.for_carrying(many_calls, 0.01, True) == 0 == waiting.for_a_new_plan(many_calls.use)
+
+
+def test_a_call_s_expected_time_follows_trips_sizes_and_numbers_that_may_end_a_loop(tuned):
+    def expected(before, after, x=X):
+        donor = used(records(tuned)[0], 10, outline=outline(before))
+        keep_constants(donor := replace(donor, key=replace(donor.key, program=repr(donor.outline))))
+        return patience.expected_call_seconds(donor, outline(after, x))
+
+    assert expected(settling(0.5), settling(0.005)) == 10
+    assert expected(settling(0.5), settling(0.5, 10)) == pytest.approx(2.5, 0.01)
+    assert 2.5 < expected(settling(0.5), settling(0.5), X[:128]) < 3.5
+    assert expected(until(1500.0), until(15.0)) == pytest.approx(0.1)
+    assert expected(until(1500.0), until(0.25)) == 0  # no number of its own is left
+
+
+def test_a_check_at_full_length_overrules_one_on_the_first_trips(tuned):
+    [record] = records(tuned)
+    provisional = replace(record, use=replace(record.use, is_provisional=True))
+    failed = {
+        status: record.rejected("", measurement=Measurement(status)) for status in ("mismatch", "timeout")
+    }
+    assert failed["mismatch"].refutes(provisional)
+    assert not failed["timeout"].refutes(provisional) and not failed["mismatch"].refutes(record)
+
+
+def test_an_edit_is_noticed_as_a_run_starts(tmp_path, monkeypatch):
+    (script := tmp_path / "script.py").touch()
+    monkeypatch.setattr(sys, "argv", [str(script)])
+    assert not Edits(str(tmp_path)).are_likely
+    Edits(str(tmp_path)).note(has_plans=True)
+    assert not Edits(str(tmp_path)).are_likely
+    os.utime(script, (0, 0))
+    assert Edits(str(tmp_path)).are_likely
+    monkeypatch.setattr(sys, "orig_argv", ["python", "another.py"])
+    assert Edits(str(tmp_path)).are_likely
+    Edits(str(tmp_path)).note(has_plans=False)
+    assert not Edits(str(tmp_path)).are_likely
