@@ -167,7 +167,7 @@ class Attempt:
             if is_too_long and self._key.platform == "cpu" and (short := shortened(source)):
                 self._measurer.compile_own(short)
         seconds = 0.0 if short and subject.is_spared_long_runs else seconds
-        self._is_short, wait.run_seconds = bool(short), seconds
+        self._is_short, wait.run_seconds, wait.spare_runs = bool(short), seconds, subject.spare_runs
         least, usual = (wait.review_seconds,) * 2 if short else (_XLA_S_RUNS * seconds, _RUNS * seconds)
         if seconds > LONG_SECONDS and least > wait.seconds_left:
             needed = wait.spent + 3 * wait.compile_seconds + usual

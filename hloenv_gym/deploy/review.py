@@ -46,6 +46,7 @@ class Subject(ABC):
     trace_seconds = 0.0  # that making its module took
     compiles_when_run = False  # so that its first run is no timing, however long it is
     devices = 1  # that run it at once. The worker gets the share of one
+    spare_runs = 0  # that its last check should have time for, in case its outputs differ by rounding
     is_spared_long_runs = False  # the first trips of its loops are its last check, as one call is a step's
 
     @abstractmethod

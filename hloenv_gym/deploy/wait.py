@@ -49,6 +49,7 @@ class Wait:
         self.compile_seconds = math.inf  # of the function by XLA, with its tracing
         self.passes_seconds = 0.0  # of XLA's passes alone, which deploying a plan runs again
         self.run_seconds = 0.0  # of XLA's plan, at full length
+        self.spare_runs = 0  # of those, that the agent should leave time for
         self.is_abandoned = False
         self.deadline = Deadline(lambda: self.seconds_left - self._to_deploy())
 
@@ -93,6 +94,7 @@ class Wait:
             + self.passes_seconds
             + self.compile_seconds / 2
             + self.review_seconds
+            + self.spare_runs * self.run_seconds
             + _TIMING_SECONDS
         )
 

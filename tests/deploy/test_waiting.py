@@ -5,16 +5,19 @@ import re
 import shutil
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import tqdm
 
 import hloenv_gym
 from hloenv_gym.deploy.scripts import beside, orders, patience
 from hloenv_gym.deploy.scripts.constants import keep_constants
 from hloenv_gym.deploy.scripts.edits import Edits
+from hloenv_gym.deploy.scripts.foresight import Foresight
 from hloenv_gym.deploy.scripts.usage import Usage
 from hloenv_gym.deploy.store import Store
 from hloenv_gym.hlo.outline import Outline
@@ -72,13 +75,13 @@ def test_the_first_call_after_an_edit_runs_a_checked_plan(store, monkeypatch, ca
         assert len(store.ids()) == 2 and memory(settling(0.6)) < stock
     np.testing.assert_allclose(found, expected, rtol=1e-4)
     told = capsys.readouterr().err
-    assert "waiting for plans" in told and "0.5 became 0.6, so made in this run, in use from call 1" in told
+    assert "0.5 became 0.6, so made in this run, in use from call 1" in told, told
     [new] = [each for each in records(store) if each.use.is_provisional]
     assert "on its first trips" in new.report.reason and new.use.seconds < 1000
 
 
 def test_after_too_long_a_wait_xla_s_own_executable_runs(store, monkeypatch, capsys):
-    monkeypatch.setattr(patience.Patience, "for_carrying", lambda *_: 1e-3)
+    monkeypatch.setattr(patience.Patience, "before_a_first_call", lambda *_: 1e-3)
     compiled, run = [], Compilation.without_a_plan
     monkeypatch.setattr(
         Compilation, "without_a_plan", lambda self: compiled.append(run(self)) or compiled[-1]
@@ -107,17 +110,65 @@ def test_a_short_run_does_not_wait_and_its_plan_is_ready_for_the_next(store, cap
 
 def test_a_wait_must_be_covered_by_the_first_call_or_by_what_the_run_has_saved(tuned):
     [record], waiting = records(tuned), patience.Patience()
-    assert waiting.for_carrying(used(record, 30, is_shortened=True), 30, True) > 0
-    assert waiting.for_carrying(used(record, 30, is_shortened=True), 0.3, True) == 0  # the edit made it short
-    assert waiting.for_carrying(used(record, 30, speedup=1.05, is_shortened=True), 30, True) == 0
+    long_call = used(record, 30, is_shortened=True)
+    assert waiting.before_a_first_call(long_call, 30, True) > 0
+    assert waiting.before_a_first_call(long_call, 0.3, True) == 0  # the edit made it short
+    assert waiting.before_a_first_call(used(long_call, 30, speedup=1.05), 30, True) == 0
     many_calls = used(record, 30, calls=3000)
-    assert waiting.for_carrying(many_calls, 0.01, True) == 0  # the edit may have left five of them
+    assert waiting.before_a_first_call(many_calls, 0.01, True) == 0  # the edit may have left five of them
     waiting.spared = 8
-    assert 0 < waiting.for_carrying(many_calls, 0.01, True) <= 8.1
-    assert waiting.for_carrying(used(record, 0.3, calls=30), 0.01, True) == 0
-    assert waiting.for_a_new_plan(many_calls.use) > 0 == waiting.for_a_new_plan(used(record, 3, 300).use)
+    assert 0 < waiting.before_a_first_call(many_calls, 0.01, True) <= 8.1
+    assert waiting.before_a_first_call(used(record, 0.3, calls=30), 0.01, True) == 0
     waiting.waited = 7
-    assert waiting.for_carrying(many_calls, 0.01, True) == 0 == waiting.for_a_new_plan(many_calls.use)
+    assert waiting.before_a_first_call(many_calls, 0.01, True) == 0
+
+
+def test_calls_that_are_sure_to_come_cover_a_wait_and_a_new_plan_risks_under_a_twentieth(tuned):
+    [record], waiting = records(tuned), patience.Patience()
+    donor, so_far = used(record, 30, calls=3000), used(record, 0.1, calls=10).use
+    assert waiting.after_calls(so_far, 12, donor, True) > 0 == waiting.after_calls(so_far, 1, donor, True)
+    assert waiting.after_calls(so_far, 12, None, True) == 0
+    assert 0 < waiting.after_calls(so_far, 200, None, True) < 10
+
+
+def test_the_calls_to_come_are_read_from_the_callers_loops():
+    def foreseen(program):
+        foresight, found = Foresight(), []
+        program(lambda: found.append(foresight.calls_to_come(len(found))))
+        return found
+
+    def plain(call):
+        options = SimpleNamespace(steps=50)
+        for _ in range(2, 2 * options.steps + 2):
+            call()
+
+    def seldom(call):
+        with tqdm.trange(100, disable=True) as bar:
+            for step in bar:
+                if step % 10 == 0:
+                    call()
+
+    def nested(call):
+        for _ in tqdm.tqdm(range(5), disable=True):
+            for _batch in iter([1, 2, 3, 4]):
+                call()
+
+    def breaking(call):
+        for step in range(1000):
+            call()
+            if step == 3:
+                break
+
+    def with_an_effect(call):
+        lengths = [2, 3]
+        for _ in range(lengths.pop()):
+            call()
+        assert lengths == [2]
+
+    assert foreseen(plain) == [0, *range(98, -1, -1)]
+    assert foreseen(seldom)[1:3] == [8.9, 7.9]
+    assert foreseen(nested)[3] == 12 and foreseen(nested)[-1] == 0
+    assert foreseen(breaking) == [0] * 4 and foreseen(with_an_effect) == [0] * 3
 
 
 def test_a_call_s_expected_time_follows_trips_sizes_and_numbers_that_may_end_a_loop(tuned):

@@ -43,6 +43,9 @@ class Beside:
         """Whether a tuner is ready for the next wait."""
         return bool(self._ready and self._ready[0].is_alive and self._ready[1] == _machine())
 
+    def is_making(self, usage: Usage) -> bool:
+        return usage in self._at_hand
+
     def stand_by(self, job: Job | None = None) -> bool:
         """Start a tuner for a wait to come, and let it begin on a job that lacks its arguments.
 

@@ -38,7 +38,7 @@ def stored(store: Store, usage: Usage) -> Record | None:
 
 def untuned(usage: Usage) -> Record:
     name, caller, known = usage.compilation.name, usage.caller, usage.stored or usage.donor
-    outline = (usage.stored and usage.stored.outline) or usage.compilation.outline
+    outline = (known and not usage.donor and known.outline) or usage.compilation.outline  # which takes time
     least = known.use.compile_seconds if known else 0.0
     compile_seconds = max(usage.compile_seconds, least or _SECONDS_FOR_AN_OPERATION * outline.operations)
     seconds, calls = usage.stock_use

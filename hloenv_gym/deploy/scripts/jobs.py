@@ -20,6 +20,7 @@ from hloenv_gym.errors import WorkerCrash
 from hloenv_gym.hlo.trip_limit import LONG_SECONDS
 
 _COMPILES, _BESIDE_COMPILES, _LONG_CALLS = 3.0, 2.0, 2  # what one plan takes, with a worker that has started
+SPARE_RUNS = 4  # a sampler's or an adaptive solver's outputs differ, and so many runs may show why
 _FOR_ONE_PLAN = 600  # seconds beyond a search's usual limits
 _MOST_CALLS = 40  # that the check and timing of one plan take
 _WORTH_LINGERING, _UNASKED_SECONDS = 1.0, 120  # seconds of a function, and of the lingering

@@ -3,6 +3,7 @@
 import functools
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from hloenv_gym.deploy import builds
 from hloenv_gym.deploy.record import Record
 from hloenv_gym.deploy.scripts import filing, kin
 from hloenv_gym.deploy.scripts.beside import Beside
+from hloenv_gym.deploy.scripts.foresight import Foresight
 from hloenv_gym.deploy.scripts.jobs import Job
 from hloenv_gym.deploy.scripts.orders import Tuner
 from hloenv_gym.deploy.scripts.patience import Patience, expected_call_seconds
@@ -25,6 +27,7 @@ class MissingPlans:
     ) -> None:
         self._store, self._patience, self._watch = store, patience, watch
         self._beside = Beside(directory, self._job, self._swap)
+        self._foresights: dict[Usage, Foresight] = defaultdict(Foresight)
         self._swapping = threading.Lock()
         self.made: list[Usage] = []
 
@@ -43,7 +46,7 @@ class MissingPlans:
             return None
         call_seconds = expected_call_seconds(donor, compilation.outline)
         usage.donor, usage.expected = donor, (call_seconds, donor.use.calls)
-        patience = self._patience.for_carrying(donor, call_seconds, self._beside.is_started)
+        patience = self._patience.before_a_first_call(donor, call_seconds, self._beside.is_started)
         if not patience or compilation.outline.devices > 1:  # whose check takes whole calls
             return None
         if not self._beside.stand_by(filing.job(self._store, usage, donor)):
@@ -84,9 +87,13 @@ class MissingPlans:
         return kept
 
     def _patience_after_calls(self, usage: Usage) -> float:
-        if not (usage.calls and usage.is_hot and self._patience.may_risk_a_wait):
+        if not (usage.calls and usage.is_hot) or usage.compilation.obstacle():
             return 0.0
-        return self._patience.for_a_new_plan(filing.untuned(usage).use)
+        to_come = self._foresights[usage].calls_to_come(usage.calls) * usage.call_seconds
+        is_started = self._beside.is_started or self._beside.is_making(usage)
+        with self._swapping:
+            use = filing.untuned(usage).use
+        return self._patience.after_calls(use, to_come, usage.donor, is_started)
 
     def _replace_the_stand_in(self, usage: Usage) -> None:
         with self._swapping:

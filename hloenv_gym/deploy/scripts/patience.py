@@ -7,7 +7,7 @@ from hloenv_gym.deploy.scripts.constants import with_constants
 from hloenv_gym.hlo.outline import Outline
 from hloenv_gym.hlo.trip_limit import LONG_SECONDS
 
-_SHARE_TO_RISK = 0.03  # of the run so far; watching it takes the rest of 5%
+_SHARE_TO_RISK = 0.035  # of the run; watching it takes the rest of 5%
 _TO_START, _BESIDE_COMPILES, _COMPILES = 1.5, 1.2, 1.6  # what carrying a plan over takes
 _NEW_PLAN = 1.5  # times as long, since none of its code is cached
 _RUNS_OF_A_CHECK = 30
@@ -22,34 +22,32 @@ class Patience:
         self.spared = 0.0  # by saved compiles
         self.waited = 0.0
 
-    @property
-    def _to_risk(self) -> float:
-        return _SHARE_TO_RISK * (time.monotonic() - self._started) + self.spared - self.waited
+    def before_a_first_call(self, donor: Record, call_seconds: float, is_started: bool) -> float:
+        """The longest wait for a donor's plan. That call is sure to come, and the donor's others are not."""
+        wait = _usual_wait(donor.use.compile_seconds, 0 if donor.is_shortened else call_seconds, is_started)
+        saving = _saved_of(call_seconds, donor)
+        return _limit(wait, saving + self._to_risk(), saving * donor.use.calls)
 
-    @property
-    def may_risk_a_wait(self) -> bool:
-        return self._to_risk > _TO_START + _BESIDE_COMPILES
+    def after_calls(self, use: Use, to_come: float, donor: Record | None, is_started: bool) -> float:
+        """The longest wait, for a function that is sure to run for `to_come` more seconds.
 
-    def for_carrying(self, donor: Record, call_seconds: float, is_started: bool) -> float:
-        """The longest wait before a first call. That call is sure to come, and the donor's others are not."""
-        saving, compile_seconds = call_seconds * (1 - 1 / donor.report.speedup), donor.use.compile_seconds
-        wait = _usual_wait(compile_seconds, 0 if donor.is_shortened else call_seconds, is_started)
-        covered = saving + max(self._to_risk, 0)
-        if min(covered, saving * donor.use.calls) < wait:
-            return 0.0
-        return min(max(covered, _LEAST_OVERRUN * wait), _MOST_OVERRUN * wait)
-
-    def for_a_new_plan(self, use: Use) -> float:
-        """For a function that may go on for as long again as it has run, and then twice as fast."""
+        It may also run for as long again as it has. A new plan may gain nothing, and is taken to halve that.
+        """
         run_seconds = min(use.seconds / use.calls, LONG_SECONDS)
-        wait = _NEW_PLAN * _usual_wait(use.compile_seconds, run_seconds, is_started=False)
-        worth = min(use.seconds / 2, self._to_risk)
-        return min(worth, _MOST_OVERRUN * wait) if worth >= wait else 0.0
+        wait, likely = _usual_wait(use.compile_seconds, run_seconds, is_started), max(to_come, use.seconds)
+        if donor:
+            return _limit(wait, _saved_of(to_come, donor) + self._to_risk(), _saved_of(likely, donor))
+        to_risk = self._to_risk(to_come)
+        return min(_limit(_NEW_PLAN * wait, to_risk, likely / 2), to_risk)
+
+    def _to_risk(self, to_come: float = 0.0) -> float:
+        run_seconds = time.monotonic() - self._started + to_come
+        return max(_SHARE_TO_RISK * run_seconds + self.spared - self.waited, 0)
 
 
 def is_worth_a_wait(record: Record) -> bool:
     """Whether a program would wait for this plan to be carried over, at best."""
-    return record.use.seconds * (1 - 1 / record.report.speedup) > _BESIDE_COMPILES
+    return _saved_of(record.use.seconds, record) > _BESIDE_COMPILES
 
 
 def expected_call_seconds(donor: Record, outline: Outline) -> float:
@@ -59,6 +57,16 @@ def expected_call_seconds(donor: Record, outline: Outline) -> float:
     seconds = donor.use.seconds / donor.use.calls * outline.work / donor.outline.work
     # Any number may be the one that ends such a loop, as a solver's last time does.
     return seconds * outline.likeness_to(with_constants(donor)) if outline.has_open_loops else seconds
+
+
+def _saved_of(seconds: float, record: Record) -> float:
+    return seconds * (1 - 1 / record.report.speedup)
+
+
+def _limit(wait: float, covered: float, likely_saving: float) -> float:
+    if min(covered, likely_saving) < wait:
+        return 0.0
+    return min(max(covered, _LEAST_OVERRUN * wait), _MOST_OVERRUN * wait)
 
 
 def _usual_wait(compile_seconds: float, run_seconds: float, is_started: bool) -> float:

@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 
 from hloenv_gym.deploy.review import Subject
-from hloenv_gym.deploy.scripts.jobs import Job
+from hloenv_gym.deploy.scripts.jobs import SPARE_RUNS, Job
 from hloenv_gym.hlo.ir import Module
 from hloenv_gym.hlo.options import for_code_generation
 from hloenv_gym.hlo.source import Source
@@ -17,6 +17,8 @@ from hloenv_gym.xla.rebuilt import Rebuilt
 
 
 class ScriptSubject(Subject):
+    spare_runs = SPARE_RUNS
+
     def __init__(self, job: Job) -> None:
         self.name, self.call_seconds, self._job = job.untuned.report.name, job.call_seconds, job
         self._rebuilt = Rebuilt(backend_for("cpu"), self.name, *job.compile)

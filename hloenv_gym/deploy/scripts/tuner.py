@@ -89,9 +89,8 @@ def _share_of(whole: Request, jobs: Sequence[Job], *, is_first: bool) -> Request
     started = whole.started if is_first else now  # the first also waits for this process to start
     if job.follows or not whole.budget:
         return replace(whole, budget=0, started=now, quiet=True)
-    # What follows a search must fit too: a long call's last check may take more runs, and the plan is stored.
-    after = job.untuned.use.compile_seconds / 2 + 2 * job.run_seconds
-    left = whole.budget - (started - whole.started) - after
+    # Storing the plan must fit too.
+    left = whole.budget - (started - whole.started) - job.untuned.use.compile_seconds / 2
     share = job.weight / sum(each.weight for each in jobs if not each.follows)
     others = sum(each.least_seconds for each in jobs[1:])
     most = _MOST_RUNS * job.weight if whole.objective == "time" else math.inf

@@ -14,7 +14,7 @@ from hloenv_gym.deploy.messages import say
 from hloenv_gym.deploy.record import Key, Record
 from hloenv_gym.deploy.request import Request
 from hloenv_gym.deploy.scripts.accounts import LEAST_SECONDS, Account, Function, stock_seconds
-from hloenv_gym.deploy.scripts.jobs import Job, done
+from hloenv_gym.deploy.scripts.jobs import SPARE_RUNS, Job, done
 from hloenv_gym.deploy.wait import limit_for
 from hloenv_gym.hlo.trip_limit import LONG_SECONDS
 from hloenv_gym.wording import printable
@@ -60,8 +60,8 @@ def tuned(hot: Sequence[Function], seconds: float, request: Request, directory: 
 
 def _within(job: Job, limit: float) -> Job:
     """Where calls at full length would leave no time for a plan, it does without them."""
-    is_too_long = job.call_seconds > LONG_SECONDS and job.least_seconds > _SHARE_FOR_ONE_PLAN * limit
-    return job.provisional() if is_too_long else job
+    fits = job.least_seconds + SPARE_RUNS * job.call_seconds < _SHARE_FOR_ONE_PLAN * limit
+    return job if fits or job.call_seconds <= LONG_SECONDS else job.provisional()
 
 
 def _why_not(account: Account, request: Request, share: float, limit: float, *, follows: bool) -> str:

@@ -87,6 +87,11 @@ class Usage:
         )
 
     @property
+    def call_seconds(self) -> float:
+        """Of a short one lately, since what is waited for seems longer."""
+        return min(self._samples, default=self._usual)
+
+    @property
     def is_hot(self) -> bool:
         return self.arguments is not None and self.stock_use[0] >= HOT_SECONDS
 
