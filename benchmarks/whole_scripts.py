@@ -1,5 +1,6 @@
 """Libraries' scripts from process start to exit: `python`, JAX's persistent cache, and `hloenv-gym run`."""
 
+import contextlib
 import importlib.metadata
 import json
 import math
@@ -35,8 +36,20 @@ EDITS = {
     "numpyro_mixture": ("dist.Normal(0, 5)", "dist.Normal(0, 6)"),
 }
 COLUMNS = ("python", "cache", "run")
+CELLS = {
+    ("unchanged", "python"): "python",
+    ("unchanged", "cache"): "JAX's cache",
+    ("unchanged", "run"): "run",
+    ("edited", "python"): "python, edited",
+    ("edited", "cache"): "JAX's cache, edited",
+    ("edited", "run"): "run, edited",
+    ("edited_again", "run"): "Next run",
+    ("first", "run"): "First run",
+    ("second", "run"): "Second run",
+}
 AGREEMENT = 0.02  # a chain that rounds otherwise takes another path, and agrees only to its sampling error
 _NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?|\bnan\b|\binf\b")
+_LINGERING = re.compile(r"process (\d+) makes the missing plans")
 # Every column has Python's bytecode, as after a usual installation, and no cache but its own.
 _LEFT_OUT = re.compile(r"PYTHONDONTWRITEBYTECODE|PYTHONHASHSEED|JAX_\w*(COMPILATION|PERSISTENT)_CACHE\w*")
 
@@ -65,8 +78,18 @@ def timed(column: str, script: Path, caches: Path, *options: object) -> Run:
     seconds = time.perf_counter() - start
     if done.returncode:
         raise Unsupported(f"{script.name} exited with {done.returncode} ({column}):\n{done.stderr[-2000:]}")
+    _outwait(done.stderr)
     results = [list(map(float, _NUMBER.findall(line))) for line in done.stdout.splitlines()]
     return Run(seconds, results, done.stderr)
+
+
+def _outwait(messages: str) -> None:
+    """A process that finishes plans after a run must not be beside the next."""
+    for pid in _LINGERING.findall(messages):
+        stat = Path(f"/proc/{pid}/stat")
+        with contextlib.suppress(OSError):
+            while stat.read_text().rpartition(")")[2].split()[0] != "Z":
+                time.sleep(0.1)
 
 
 def measure(source: str, edit: tuple[str, str], budget: float, repeats: int) -> dict[str, Any]:
@@ -83,6 +106,8 @@ def measure(source: str, edit: tuple[str, str], budget: float, repeats: int) -> 
             shutil.rmtree(caches / "run", ignore_errors=True)
             for column in _in_turn(repeat):
                 (first if column == "run" else same[column]).append(timed(column, script, caches))
+        second = [timed("run", script, caches)]
+        shutil.rmtree(caches / "run" / "scripts", ignore_errors=True)  # so that the tuning stands alone
         tuning = timed("run", script, caches, "--tune", budget)
         compiled = set(caches.glob("run/compiled/*"))
         after_tuning = timed("run", script, caches)
@@ -98,11 +123,14 @@ def measure(source: str, edit: tuple[str, str], budget: float, repeats: int) -> 
             shutil.copytree(before_the_edit, caches)
             for column in _in_turn(repeat + 1):
                 edited[column].append(timed(column, script, caches))
+        edited_again = [timed("run", script, caches)]
     usual, warm = _seconds(same["python"]), _seconds(same["run"])
     return {
         "unchanged": _compared(same),
         "edited": _compared(edited) | {"edit": edit},
         "first": _compared({"python": same["python"], "run": first}),
+        "second": _compared({"python": same["python"], "run": second}),
+        "edited_again": _compared({"python": edited["python"], "run": edited_again}),
         "tuning": _compared({"python": same["python"], "run": [tuning], "next_run": [after_tuning]}),
         "runs_to_pay_off": math.ceil(max(tuning.seconds - usual, 0) / (usual - warm))
         if warm < usual
@@ -147,8 +175,8 @@ def difference(expected: list[list[float]], found: list[list[float]]) -> float:
 
 def summarised(scripts: dict[str, dict[str, Any]]) -> dict[str, Any]:
     summary: dict[str, Any] = {}
-    for case, columns in {"unchanged": COLUMNS[1:], "edited": COLUMNS[1:], "first": ("run",)}.items():
-        for column in columns:
+    for case, column in CELLS:
+        if column != "python":
             speedups = [each[case]["speedups"][column] for each in scripts.values()]
             figures: dict[str, Any] = {"geometric_mean": geometric_mean, "median": median, "worst": min}
             summary.setdefault(case, {})[column] = {name: of(speedups) for name, of in figures.items()}
@@ -156,24 +184,22 @@ def summarised(scripts: dict[str, dict[str, Any]]) -> dict[str, Any]:
 
 
 def largest_difference(found: dict[str, Any]) -> float:
-    return max(found[case]["difference"] for case in ("unchanged", "edited", "first", "tuning"))
+    return max(found[case]["difference"] for case in ("tuning", *(case for case, _ in CELLS)))
 
 
 def as_table(scripts: dict[str, dict[str, Any]]) -> str:
-    cells = [(case, column) for case in ("unchanged", "edited") for column in COLUMNS] + [("first", "run")]
-    heads = ["python", "JAX's cache", "run"]
-    rows = [["Script", *heads, *(f"{each}, edited" for each in heads), "First run", "Largest difference"]]
+    rows = [["Script", *CELLS.values(), "Largest difference"]]
     for name, found in scripts.items():
         row = [name]
-        for case, column in cells:
+        for case, column in CELLS:
             speedup = found[case]["speedups"].get(column)
             row.append(f"{speedup:.2f}×" if speedup else f"{median(found[case]['seconds'][column]):.1f} s")
         rows.append([*row, f"{largest_difference(found):.1g}"])
     summary = summarised(scripts)
     for figure in ("geometric_mean", "median", "worst"):
-        row = [f"{summary[case][each][figure]:.2f}×" if each != "python" else "" for case, each in cells]
+        row = [f"{summary[case][each][figure]:.2f}×" if each != "python" else "" for case, each in CELLS]
         rows.append([figure.replace("_", " ").capitalize(), *row, ""])
-    return table(rows, "<" + ">" * 8, markdown=True)
+    return table(rows, "<" + ">" * (len(CELLS) + 1), markdown=True)
 
 
 def earlier_results(path: Path, conditions: dict[str, Any]) -> dict[str, dict[str, Any]]:

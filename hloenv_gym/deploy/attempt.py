@@ -251,9 +251,10 @@ class Attempt:
 
 
 def compile_ahead(measurer: Measurer, subject: review.Subject) -> None:
-    """The first step of an attempt, and the only long one that needs no arguments."""
+    """The first steps of an attempt, which need no arguments. The attempt meets any failure again."""
     source = subject.source()
-    measurer.compile_own((subject.call_seconds > LONG_SECONDS and shortened(source)) or source)
+    with contextlib.suppress(HloEnvError):
+        measurer.compile_and_capture((subject.call_seconds > LONG_SECONDS and shortened(source)) or source)
 
 
 def load(measurer: Measurer, source: Source, *, is_a_framework_s: bool) -> planning.Problem:

@@ -69,6 +69,7 @@ class Use:
     is_provisional: bool = False  # timed beside the script, or checked only on its loops' first trips
     calls: int = 0
     compile_seconds: float = 0.0  # XLA's
+    plan_seconds: float = 0.0  # from a search's start until its first plan was verified
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ class Subject(ABC):
     trace_seconds = 0.0  # that making its module took
     compiles_when_run = False  # so that its first run is no timing, however long it is
     devices = 1  # that run it at once. The worker gets the share of one
+    timing_seconds = CONFIRMATION_SECONDS
     spare_runs = 0  # that its last check should have time for, in case its outputs differ by rounding
     is_spared_long_runs = False  # the first trips of its loops are its last check, as one call is a step's
 
@@ -131,7 +132,7 @@ class Review:
         timers = self.subject.timers(plan, inputs)
         with cores.all_cores(usable_cores()):
             # The interval of six pairs reaches their extremes, so one stray run would hide a win.
-            seconds = min(CONFIRMATION_SECONDS, max(wait.seconds_left, SHORTEST_TIMING, 2 * needed))
+            seconds = min(self.subject.timing_seconds, max(wait.seconds_left, SHORTEST_TIMING, 2 * needed))
             timing = time_pairs(*timers, seconds)
             if _is_unclear(timing) and wait.seconds_left > max(needed, CONFIRMATION_SECONDS):
                 return time_pairs(*timers, min(2 * CONFIRMATION_SECONDS, wait.seconds_left))

@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,15 +12,15 @@ from hloenv_gym.fusion.state import FusionState
 from hloenv_gym.hlo.hashing import digest
 from hloenv_gym.measure.records import Measurement
 
-_EXTRA = "HLOENV_GYM_EXTRA_SECONDS"
+EXTRA_SECONDS = "HLOENV_GYM_EXTRA_SECONDS"
 _SPEEDUPS = ("speedup", "speedup_low", "speedup_high")
 
 
 def extra_seconds() -> float:
     """By how much the user has put off every deadline, as for a slow or busy machine."""
-    text = os.environ.get(_EXTRA) or "0"
+    text = os.environ.get(EXTRA_SECONDS) or "0"
     if not text.replace(".", "", 1).isdecimal():
-        raise InvalidInput(f"{_EXTRA} must be a number of seconds, not {text!r}")
+        raise InvalidInput(f"{EXTRA_SECONDS} must be a number of seconds, not {text!r}")
     return float(text)
 
 
@@ -40,6 +41,7 @@ class Deadline:
         self.missed: OutOfTime | None = None  # the first call that it cut off or refused
         self.mishap: HloEnvError | None = None  # a call's failure that lay with the machine
         self.measurements: dict[str, Measurement] = {}  # of each verified module, by its digest
+        self.first_verified: float | None = None  # by `time.monotonic`
         self.front: list[Verified] = []  # the plans that no other outdoes in both time and memory
         self._intervals: dict[str, dict[str, Any]] = {}  # each module's last timing that had one
 
@@ -59,6 +61,7 @@ class Deadline:
             self._intervals[key] = {name: getattr(measured, name) for name in (*_SPEEDUPS, "pairs")}
         if measured.status != "ok":
             return
+        self.first_verified = self.first_verified or time.monotonic()
         # A long plan's check is timed by one pair, which says less than the trial that it won.
         self.measurements[key] = measured = replace(measured, **self._intervals.get(key, {}))
         if state is not None:

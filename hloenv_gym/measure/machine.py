@@ -31,6 +31,10 @@ def most_workers() -> int:
     return max(1, math.floor(min(len(set(map(physical_core, usable_cores()))), container.cpu_quota())))
 
 
+def has_a_spare_core() -> bool:
+    return most_workers() > 1
+
+
 def describe_threads() -> str:
     """What decides how many threads XLA starts."""
     limits = [f", {name}={os.environ[name]}" for name in ("PJRT_NPROC", "NPROC") if name in os.environ]

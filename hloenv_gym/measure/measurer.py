@@ -174,6 +174,11 @@ class Measurer:
         with _reading(source):
             return self._call("compile_own", source.name, data, registered_targets(data))
 
+    def compile_and_capture(self, source: Source) -> None:
+        """Has the worker do, side by side, what `compile_own` and `load` will ask of it."""
+        data = source.read()
+        self._call("compile_and_capture", source.name, data, registered_targets(data))
+
     def run_own(self, source: Source, question: str) -> Any:
         """What that method of the worker's `OwnPlan` finds, on the source's inputs."""
         data = source.read()

@@ -44,7 +44,7 @@ def outline(function, x=X):
 
 def used(record, seconds, calls=1, speedup=10.0, **others):
     measured = replace(record.report.measurement, speedup=speedup)
-    use = replace(record.use, seconds=seconds, calls=calls, compile_seconds=0.5)
+    use = replace(record.use, seconds=seconds, calls=calls, compile_seconds=0.5, plan_seconds=2.0)
     return replace(record, report=replace(record.report, measurement=measured), use=use, **others)
 
 
@@ -111,24 +111,24 @@ def test_a_short_run_does_not_wait_and_its_plan_is_ready_for_the_next(store, cap
 def test_a_wait_must_be_covered_by_the_first_call_or_by_what_the_run_has_saved(tuned):
     [record], waiting = records(tuned), patience.Patience()
     long_call = used(record, 30, is_shortened=True)
-    assert waiting.before_a_first_call(long_call, 30, True) > 0
-    assert waiting.before_a_first_call(long_call, 0.3, True) == 0  # the edit made it short
-    assert waiting.before_a_first_call(used(long_call, 30, speedup=1.05), 30, True) == 0
+    assert waiting.before_a_first_call(long_call, 30, 2) > 0
+    assert waiting.before_a_first_call(long_call, 0.3, 2) == 0  # the edit made it short
+    assert waiting.before_a_first_call(used(long_call, 30, speedup=1.05), 30, 2) == 0
     many_calls = used(record, 30, calls=3000)
-    assert waiting.before_a_first_call(many_calls, 0.01, True) == 0  # the edit may have left five of them
+    assert waiting.before_a_first_call(many_calls, 0.01, 2) == 0  # the edit may have left five of them
     waiting.spared = 8
-    assert 0 < waiting.before_a_first_call(many_calls, 0.01, True) <= 8.1
-    assert waiting.before_a_first_call(used(record, 0.3, calls=30), 0.01, True) == 0
+    assert 0 < waiting.before_a_first_call(many_calls, 0.01, 2) <= 8.1
+    assert waiting.before_a_first_call(used(record, 0.3, calls=30), 0.01, 2) == 0
     waiting.waited = 7
-    assert waiting.before_a_first_call(many_calls, 0.01, True) == 0
+    assert waiting.before_a_first_call(many_calls, 0.01, 2) == 0
 
 
 def test_calls_that_are_sure_to_come_cover_a_wait_and_a_new_plan_risks_under_a_twentieth(tuned):
     [record], waiting = records(tuned), patience.Patience()
     donor, so_far = used(record, 30, calls=3000), used(record, 0.1, calls=10).use
-    assert waiting.after_calls(so_far, 12, donor, True) > 0 == waiting.after_calls(so_far, 1, donor, True)
-    assert waiting.after_calls(so_far, 12, None, True) == 0
-    assert 0 < waiting.after_calls(so_far, 200, None, True) < 10
+    assert waiting.after_calls(so_far, 12, donor, 2) > 0 == waiting.after_calls(so_far, 1, donor, 2)
+    assert waiting.after_calls(so_far, 12, None, 2) == 0
+    assert 0 < waiting.after_calls(so_far, 200, None, 2) < 10
 
 
 def test_the_calls_to_come_are_read_from_the_callers_loops():

@@ -1,65 +1,52 @@
 """Making plans while the program runs: with time that no other process wants, or while the program waits."""
 
-import contextlib
 import threading
 from collections.abc import Callable
 from dataclasses import replace
 
 from hloenv_gym.deploy.messages import cause_of
 from hloenv_gym.deploy.record import Record
-from hloenv_gym.deploy.scripts.jobs import Job, silent_tuner
+from hloenv_gym.deploy.scripts.jobs import Job
 from hloenv_gym.deploy.scripts.orders import IDLE_LOCK, Tuner
+from hloenv_gym.deploy.scripts.standby import Standby
 from hloenv_gym.deploy.scripts.usage import Usage
 from hloenv_gym.measure import cores
-from hloenv_gym.measure.machine import describe_machine, describe_threads, most_workers
+from hloenv_gym.measure.machine import has_a_spare_core
 
 _UNFINISHED = "the run ended before its plan was ready"
-
-
-def has_a_spare_core() -> bool:
-    return most_workers() > 1
 
 
 class Beside:
     """`job_of` gives None for a program that needs no job, and `swap` takes the store's plan into use."""
 
     def __init__(
-        self, directory: str, job_of: Callable[[Usage], Job | None], swap: Callable[[Usage], None]
+        self,
+        directory: str,
+        standby: Standby,
+        job_of: Callable[[Usage], Job | None],
+        swap: Callable[[Usage], None],
     ) -> None:
         self._directory, self._job_of, self._swap = directory, job_of, swap
         self.has_a_spare_core = has_a_spare_core()
         self._waiting: list[Usage] = []
         self._at_hand: dict[Usage, Tuner] = {}
         self._finished: dict[Usage, threading.Event] = {}  # of those whose job has begun
-        self._ready: tuple[Tuner, object] | None = None  # with no job yet, and the machine as it knows it
-        self._right_of_way = contextlib.ExitStack()
+        self._standby = standby
         self._news = threading.Condition()
         self._at_work = threading.Lock()  # in XLA or MLIR, where a thread must not be when Python exits
         self._is_closed = False
         self._thread: threading.Thread | None = None
 
-    @property
-    def is_started(self) -> bool:
-        """Whether a tuner is ready for the next wait."""
-        return bool(self._ready and self._ready[0].is_alive and self._ready[1] == _machine())
+    def head_start_for(self, usage: Usage) -> float:
+        """Of the tuner that would make its plan."""
+        return (self._at_hand.get(usage) or self._standby).head_start
 
-    def is_making(self, usage: Usage) -> bool:
-        return usage in self._at_hand
-
-    def stand_by(self, job: Job | None = None) -> bool:
-        """Start a tuner for a wait to come, and let it begin on a job that lacks its arguments.
-
-        It competes for the cores, so a machine has one at a time. False if another process has it.
-        """
+    def begin(self, job: Job) -> bool:
+        """On a job that lacks its arguments, for a wait to come. False if another process is waiting."""
         with self._at_work:
-            if not self.is_started:
-                self._stand_down()
-                if not self._right_of_way.enter_context(cores.lock("ahead-of-a-run", wait=False)):
-                    return False
-                self._ready = silent_tuner(self._directory), _machine()
-            if job and self._ready:
-                self._ready[0].give([replace(job.beside(), is_a_foretaste=True)])
-        return True
+            if tuner := self._standby.start():
+                tuner.give([replace(job.beside(), is_a_foretaste=True)])
+        return bool(tuner)
 
     def offer(self, usage: Usage) -> None:
         """For the spare core. One such job runs at a time, also among the processes of a machine."""
@@ -86,27 +73,21 @@ class Beside:
             with self._at_work:
                 if tuner := self._at_hand.get(usage):
                     (tuner.give_way if self.has_a_spare_core else tuner.end)()
-                if not self._ready:
-                    self._right_of_way.close()
+                if not self._standby.is_started:
+                    self._standby.end()
 
     def close(self, may_linger: Callable[[Usage], bool]) -> Tuner | None:
         """Every tuner ends, except one whose job may linger."""
         self._is_closed, kept = True, None
         with self._at_work, self._news:
             self._news.notify()
-            self._stand_down()
+            self._standby.end()
             for usage, tuner in self._at_hand.items():
                 if not kept and may_linger(usage) and tuner.is_alive:
                     kept = tuner
                 else:
                     tuner.end()
         return kept
-
-    def _stand_down(self) -> None:
-        if self._ready:
-            self._ready[0].end()
-        self._ready = None
-        self._right_of_way.close()
 
     def _work(self) -> None:
         while True:
@@ -150,17 +131,8 @@ class Beside:
             usage.arguments, usage.keeps_arguments = None, False
 
     def _tuner_for(self, job: Job, is_awaited: bool) -> Tuner:
-        if self._ready and self.is_started and job.devices == 1 and (is_awaited or job.is_carried):
-            (tuner, _), self._ready = self._ready, None
-        else:
-            tuner = silent_tuner(self._directory, job.devices)
+        tuner = self._standby.take() if job.devices == 1 and (is_awaited or job.is_carried) else None
+        tuner = tuner or Tuner.silent(self._directory, job.devices)
         if not is_awaited:
             tuner.give_way()
-            if not self._ready:
-                self._right_of_way.close()
         return tuner
-
-
-def _machine() -> object:
-    """A program may set XLA's flags after a tuner has started."""
-    return describe_machine(), describe_threads()

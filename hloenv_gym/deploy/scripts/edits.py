@@ -25,7 +25,7 @@ class Edits:
 
     def __init__(self, directory: str) -> None:
         self._path = cache_directory() / "runs" / f"{checksum(['version 1', directory])}.json"
-        self._program = checksum([sys.orig_argv, describe_threads(), sys.modules["jaxlib"].__version__])
+        self._program = checksum([sys.orig_argv, describe_threads()])
         self._known = self._read()
 
     @property
@@ -37,7 +37,11 @@ class Edits:
         """As the run ends."""
         if not (has_plans or any(self._known.values())):
             return
-        files = _times_of(_users_files()) if has_plans else {}
+        files = (
+            _times_of([*_users_files(), getattr(sys.modules.get("jaxlib"), "__file__", "")])
+            if has_plans
+            else {}
+        )
         if files != self._known.get(self._program):
             newest = list((self._read() | {self._program: files}).items())[-_MOST_PROGRAMS:]
             with contextlib.suppress(InvalidInput):

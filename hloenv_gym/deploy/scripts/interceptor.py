@@ -18,6 +18,7 @@ from hloenv_gym.deploy.scripts.missing import MissingPlans
 from hloenv_gym.deploy.scripts.orders import Tuner
 from hloenv_gym.deploy.scripts.patience import Patience
 from hloenv_gym.deploy.scripts.saved_compiles import SavedCompiles
+from hloenv_gym.deploy.scripts.standby import Standby
 from hloenv_gym.deploy.scripts.usage import Usage
 from hloenv_gym.deploy.store import Store
 from hloenv_gym.errors import Unsupported
@@ -29,13 +30,15 @@ _MOST_SLIGHT = 2000  # executables that are kept alive for the sake of watching 
 
 
 class Interceptor:
-    def __init__(self, store: Store, directory: str, *, is_tuning: bool, lingers: bool | None) -> None:
+    def __init__(
+        self, store: Store, directory: str, standby: Standby, *, is_tuning: bool, lingers: bool | None
+    ) -> None:
         self._store, self._directory, self._is_tuning, self._lingers = store, directory, is_tuning, lingers
         self.listener: Callable[[Usage], None] | None = None
         self._has_planned = False
         self._told: set[str] = set()
         self._compiles = SavedCompiles()
-        self.forget()
+        self.begin(standby)
         self._patches = intercept_compiles(self._compile)
         self._patches.enter_context(self._compiles.lend())
         self._start_watching = functools.cache(
@@ -47,20 +50,20 @@ class Interceptor:
         try:
             self._patches.close()
         finally:
-            unfinished = self.missing.close(self._lingers) if self.missing else None
+            unfinished = self._missing.close(self._lingers) if self._missing else None
         return unfinished
 
-    def forget(self) -> None:
-        """Also in a forked child, since what has run so far is the parent's."""
+    def begin(self, standby: Standby) -> None:
+        """Again in a forked child, since what has run so far is the parent's."""
         self._watched: dict[int, tuple[Any, Usage]] = {}  # by the executable's id, which holding it reserves
         self.patience = Patience()
-        missing = MissingPlans(self._store, self._directory, self.patience, self._watch)
-        self.missing = None if self._is_tuning else missing
+        missing = MissingPlans(self._store, self._directory, standby, self.patience, self._watch)
+        self._missing = None if self._is_tuning else missing
 
     @property
     def has_applied(self) -> bool:
         """Whether JAX holds an executable that is not XLA's usual one."""
-        return self._has_planned or bool(self.missing and self.missing.made)
+        return self._has_planned or bool(self._missing and self._missing.made)
 
     def accounts(self) -> list[Account]:
         """Of the programs that have run for long enough to matter, alone or with their namesakes."""
@@ -121,7 +124,7 @@ class Interceptor:
         usage.stored = stored = filing.stored(self._store, usage)
         if stored is None:
             self._start_watching()  # or nothing would replace a stand-in
-            return self.missing and self.missing.meet(usage)
+            return self._missing and self._missing.meet(usage)
         if not stored.report.tuned or usage.compilation.obstacle():
             usage.built = None if stored.is_outdated or stored.report.tuned else stored
             return None
@@ -138,8 +141,8 @@ class Interceptor:
     def _hear(self, usage: Usage) -> None:
         """It runs within the program's calls, so it is brief and never raises."""
         try:
-            if self.missing:
-                self.missing.hear(usage)
+            if self._missing:
+                self._missing.hear(usage)
             if self.listener and usage.calls:
                 self.listener(usage)
         except Exception as error:
@@ -147,8 +150,8 @@ class Interceptor:
 
     def _hold(self, usage: Usage) -> None:
         try:
-            if self.missing:
-                self.missing.hold(usage)
+            if self._missing:
+                self._missing.hold(usage)
         except Exception as error:
             self._tell(f"{usage.compilation.name} cannot be tuned", error)
 

@@ -15,13 +15,12 @@ import numpy as np
 from hloenv_gym.deploy.messages import warn_of
 from hloenv_gym.deploy.record import Record
 from hloenv_gym.deploy.request import Request
-from hloenv_gym.deploy.scripts.orders import Tuner
+from hloenv_gym.deploy.scripts.orders import FOR_ONE_PLAN, Tuner
 from hloenv_gym.errors import WorkerCrash
 from hloenv_gym.hlo.trip_limit import LONG_SECONDS
 
 _COMPILES, _BESIDE_COMPILES, _LONG_CALLS = 3.0, 2.0, 2  # what one plan takes, with a worker that has started
 SPARE_RUNS = 4  # a sampler's or an adaptive solver's outputs differ, and so many runs may show why
-_FOR_ONE_PLAN = 600  # seconds beyond a search's usual limits
 _MOST_CALLS = 40  # that the check and timing of one plan take
 _WORTH_LINGERING, _UNASKED_SECONDS = 1.0, 120  # seconds of a function, and of the lingering
 _POLL_SECONDS = 0.25
@@ -40,6 +39,7 @@ class Job:
     request: Request | None = None  # of the whole run. With none, the stored record is only made again
     follows: bool = False  # an earlier job of its structure is searched, and its plan carried over
     weight: float = 0.0  # the seconds of all programs that its search serves
+    is_beside: bool = False  # a run that is not tuned, so that it may get little of the cores
     is_a_foretaste: bool = False  # of a job to come, which will have the arguments. It has no result
 
     @property
@@ -73,7 +73,7 @@ class Job:
 
     def beside(self) -> "Job":
         """For one plan, in a run that is not tuned."""
-        return replace(self.provisional(), request=Request(0, quiet=True))
+        return replace(self.provisional(), request=Request(0, quiet=True), is_beside=True)
 
 
 def least_seconds(compile_seconds: float, call_seconds: float) -> float:
@@ -81,12 +81,7 @@ def least_seconds(compile_seconds: float, call_seconds: float) -> float:
 
 
 def lingering_seconds(is_asked: bool | None) -> int:
-    return _FOR_ONE_PLAN if is_asked else _UNASKED_SECONDS
-
-
-def silent_tuner(directory: str, devices: int = 1) -> Tuner:
-    """For jobs beside a run."""
-    return Tuner(directory, devices, extra_seconds=_FOR_ONE_PLAN, is_silent=True)
+    return FOR_ONE_PLAN if is_asked else _UNASKED_SECONDS
 
 
 def done(
@@ -96,7 +91,7 @@ def done(
     if not jobs:
         return []
     is_for_one_plan = jobs[0].request and not jobs[0].request.budget  # also where calls are long
-    extra = _FOR_ONE_PLAN + _MOST_CALLS * max(job.call_seconds for job in jobs) if is_for_one_plan else 0
+    extra = FOR_ONE_PLAN + _MOST_CALLS * max(job.call_seconds for job in jobs) if is_for_one_plan else 0
     tuner, records = Tuner(directory, max(job.devices for job in jobs), extra_seconds=extra), list[Record]()
     interruptions, has_ended = 0, False
     try:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hloenv_gym.deploy.scripts.accounts import Function
-from hloenv_gym.deploy.scripts.jobs import lingering_seconds, silent_tuner
+from hloenv_gym.deploy.scripts.jobs import lingering_seconds
 from hloenv_gym.deploy.scripts.orders import IDLE_LOCK, Tuner
 from hloenv_gym.measure import cores
 
@@ -13,7 +13,7 @@ def linger(hot: Sequence[Function], tuner: Tuner | None, is_asked: bool | None, 
     lacking = [each.job for each, *_ in hot if each.job and not (each.built or each.awaits_its_plan)]
     jobs = [each.beside() for each in lacking if each.may_linger(is_asked)]
     if jobs and not tuner and (is_asked or _is_the_only_one()):
-        tuner = silent_tuner(directory, max(each.devices for each in jobs))
+        tuner = Tuner.silent(directory, max(each.devices for each in jobs))
     if not tuner:
         return None
     if jobs := [each for each in jobs if each.devices <= tuner.devices]:

@@ -15,6 +15,7 @@ from hloenv_gym.deploy.scripts.foresight import Foresight
 from hloenv_gym.deploy.scripts.jobs import Job
 from hloenv_gym.deploy.scripts.orders import Tuner
 from hloenv_gym.deploy.scripts.patience import Patience, expected_call_seconds
+from hloenv_gym.deploy.scripts.standby import Standby
 from hloenv_gym.deploy.scripts.usage import Usage
 from hloenv_gym.deploy.store import Store
 
@@ -23,18 +24,18 @@ class MissingPlans:
     """`watch` gets each executable that is about to take over, with its usage."""
 
     def __init__(
-        self, store: Store, directory: str, patience: Patience, watch: Callable[[Any, Usage], None]
+        self,
+        store: Store,
+        directory: str,
+        standby: Standby,
+        patience: Patience,
+        watch: Callable[[Any, Usage], None],
     ) -> None:
         self._store, self._patience, self._watch = store, patience, watch
-        self._beside = Beside(directory, self._job, self._swap)
+        self._beside = Beside(directory, standby, self._job, self._swap)
         self._foresights: dict[Usage, Foresight] = defaultdict(Foresight)
         self._swapping = threading.Lock()
         self.made: list[Usage] = []
-
-    def stand_by(self) -> None:
-        """For a plan that will probably have to be carried over."""
-        if self._beside.has_a_spare_core:
-            self._beside.stand_by()
 
     def meet(self, usage: Usage) -> Any:
         """A compile with no record. If the program will wait for a plan, a stand-in for XLA's executable."""
@@ -46,10 +47,10 @@ class MissingPlans:
             return None
         call_seconds = expected_call_seconds(donor, compilation.outline)
         usage.donor, usage.expected = donor, (call_seconds, donor.use.calls)
-        patience = self._patience.before_a_first_call(donor, call_seconds, self._beside.is_started)
+        patience = self._patience.before_a_first_call(donor, call_seconds, self._beside.head_start_for(usage))
         if not patience or compilation.outline.devices > 1:  # whose check takes whole calls
             return None
-        if not self._beside.stand_by(filing.job(self._store, usage, donor)):
+        if not self._beside.begin(filing.job(self._store, usage, donor)):
             return None
         stand_in, usage.patience = compilation.stand_in(), patience
         return stand_in
@@ -90,10 +91,10 @@ class MissingPlans:
         if not (usage.calls and usage.is_hot) or usage.compilation.obstacle():
             return 0.0
         to_come = self._foresights[usage].calls_to_come(usage.calls) * usage.call_seconds
-        is_started = self._beside.is_started or self._beside.is_making(usage)
+        head_start = self._beside.head_start_for(usage)
         with self._swapping:
             use = filing.untuned(usage).use
-        return self._patience.after_calls(use, to_come, usage.donor, is_started)
+        return self._patience.after_calls(use, to_come, usage.donor, head_start)
 
     def _replace_the_stand_in(self, usage: Usage) -> None:
         with self._swapping:

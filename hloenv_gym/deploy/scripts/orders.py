@@ -1,5 +1,7 @@
 """The tuner's process: how a program starts it and gives it orders, and how it takes them."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import math
@@ -16,14 +18,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hloenv_gym.deploy.record import Record
 from hloenv_gym.measure import cores
 from hloenv_gym.package import FOLDER
 
 if TYPE_CHECKING:
+    from hloenv_gym.deploy.record import Record
     from hloenv_gym.deploy.scripts.jobs import Job
 
 IDLE_LOCK = "beside-a-run"  # a machine makes one plan at a time that nobody waits for
+FOR_ONE_PLAN = 600  # seconds beyond a search's usual limits
 _JOBS, _GIVE_WAY, _LINGER = b"jobs", b"give way", b"linger "
 _POLL_SECONDS = 0.2
 _WITHOUT_ORDERS = 60  # seconds, after which it gives its memory back
@@ -39,23 +42,20 @@ class Tuner:
     def __init__(
         self, directory: str, devices: int = 1, *, extra_seconds: float = 0, is_silent: bool = False
     ) -> None:
-        # These would delay the start of every program.
-        from multiprocessing.connection import Pipe
-
-        from hloenv_gym.measure import deadline
+        from multiprocessing.connection import Pipe  # which would delay the start of every program
 
         path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(FOLDER.parent)]))
         # Of JAX's settings, those that change a compile travel with the jobs. The rest are the program's.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
         environment |= {"PYTHONPATH": path, "JAX_PLATFORMS": "cpu", "JAX_ENABLE_X64": "1"}
         environment["JAX_NUM_CPU_DEVICES"] = str(devices)
-        environment["HLOENV_GYM_EXTRA_SECONDS"] = f"{deadline.extra_seconds() + extra_seconds:f}"
-        self.devices = devices
+        arguments = str(os.getpid()), str(extra_seconds)
+        self.devices, self._started, self._gave_way = devices, time.monotonic(), math.inf
         self._orders, their_orders = socket.socketpair(type=socket.SOCK_DGRAM)
         self._results, their_results = Pipe(duplex=False)
         with their_orders, their_results:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "hloenv_gym.deploy.scripts.tuner", str(os.getpid())],
+                [sys.executable, "-P", "-m", "hloenv_gym.deploy.scripts.tuner", *arguments],
                 stdin=their_orders.fileno(),
                 stdout=their_results.fileno(),
                 stderr=subprocess.DEVNULL if is_silent else None,
@@ -63,6 +63,11 @@ class Tuner:
                 cwd=directory,
                 start_new_session=is_silent,
             )
+
+    @classmethod
+    def silent(cls, directory: str, devices: int = 1) -> Tuner:
+        """For jobs beside a run."""
+        return cls(directory, devices, extra_seconds=FOR_ONE_PLAN, is_silent=True)
 
     @property
     def pid(self) -> int:
@@ -72,7 +77,12 @@ class Tuner:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def give(self, jobs: Sequence["Job"]) -> None:
+    @property
+    def head_start(self) -> float:
+        """The seconds for which it has competed for the cores."""
+        return min(time.monotonic(), self._gave_way) - self._started
+
+    def give(self, jobs: Sequence[Job]) -> None:
         """In a file, so that nobody waits for them to be read."""
         with tempfile.TemporaryFile() as file:
             pickle.dump(list(jobs), file, pickle.HIGHEST_PROTOCOL)
@@ -81,6 +91,7 @@ class Tuner:
 
     def give_way(self) -> None:
         """To every other process, for good."""
+        self._gave_way = min(self._gave_way, time.monotonic())
         give_way(self.pid)
         self._order(_GIVE_WAY)
 
@@ -121,7 +132,7 @@ class Orders:
         self._end, self._gives_way, self._locks = math.inf, False, contextlib.ExitStack()
         threading.Thread(target=self._follow, daemon=True).start()
 
-    def __iter__(self) -> Iterator[list["Job"]]:
+    def __iter__(self) -> Iterator[list[Job]]:
         with contextlib.suppress(queue.Empty):
             while (descriptor := self._batches.get(timeout=_WITHOUT_ORDERS)) is not None:
                 with open(descriptor, "rb") as file:

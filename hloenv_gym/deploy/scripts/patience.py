@@ -5,12 +5,11 @@ import time
 from hloenv_gym.deploy.record import Record, Use
 from hloenv_gym.deploy.scripts.constants import with_constants
 from hloenv_gym.hlo.outline import Outline
-from hloenv_gym.hlo.trip_limit import LONG_SECONDS
 
 _SHARE_TO_RISK = 0.035  # of the run; watching it takes the rest of 5%
-_TO_START, _BESIDE_COMPILES, _COMPILES = 1.5, 1.2, 1.6  # what carrying a plan over takes
-_NEW_PLAN = 1.5  # times as long, since none of its code is cached
-_RUNS_OF_A_CHECK = 30
+_TO_START = 2.0  # seconds, of a tuner and its worker
+_TO_DEPLOY = 1.3  # times what it takes to verify a plan
+_BESIDE_COMPILES, _COMPILES = 1.5, 3.0  # what that takes, where it has never been timed
 _LEAST_OVERRUN, _MOST_OVERRUN = 2.0, 4.0  # giving up on a plan that is nearly ready loses the whole wait
 
 
@@ -22,23 +21,22 @@ class Patience:
         self.spared = 0.0  # by saved compiles
         self.waited = 0.0
 
-    def before_a_first_call(self, donor: Record, call_seconds: float, is_started: bool) -> float:
+    def before_a_first_call(self, donor: Record, call_seconds: float, head_start: float) -> float:
         """The longest wait for a donor's plan. That call is sure to come, and the donor's others are not."""
-        wait = _usual_wait(donor.use.compile_seconds, 0 if donor.is_shortened else call_seconds, is_started)
+        wait = _usual_wait(donor.use, head_start)
         saving = _saved_of(call_seconds, donor)
         return _limit(wait, saving + self._to_risk(), saving * donor.use.calls)
 
-    def after_calls(self, use: Use, to_come: float, donor: Record | None, is_started: bool) -> float:
+    def after_calls(self, use: Use, to_come: float, donor: Record | None, head_start: float) -> float:
         """The longest wait, for a function that is sure to run for `to_come` more seconds.
 
         It may also run for as long again as it has. A new plan may gain nothing, and is taken to halve that.
         """
-        run_seconds = min(use.seconds / use.calls, LONG_SECONDS)
-        wait, likely = _usual_wait(use.compile_seconds, run_seconds, is_started), max(to_come, use.seconds)
+        wait, likely = _usual_wait(donor.use if donor else use, head_start), max(to_come, use.seconds)
         if donor:
             return _limit(wait, _saved_of(to_come, donor) + self._to_risk(), _saved_of(likely, donor))
         to_risk = self._to_risk(to_come)
-        return min(_limit(_NEW_PLAN * wait, to_risk, likely / 2), to_risk)
+        return min(_limit(wait, to_risk, likely / 2), to_risk)
 
     def _to_risk(self, to_come: float = 0.0) -> float:
         run_seconds = time.monotonic() - self._started + to_come
@@ -47,7 +45,7 @@ class Patience:
 
 def is_worth_a_wait(record: Record) -> bool:
     """Whether a program would wait for this plan to be carried over, at best."""
-    return _saved_of(record.use.seconds, record) > _BESIDE_COMPILES
+    return _saved_of(record.use.seconds, record) > _usual_wait(record.use, head_start=_TO_START)
 
 
 def expected_call_seconds(donor: Record, outline: Outline) -> float:
@@ -69,6 +67,6 @@ def _limit(wait: float, covered: float, likely_saving: float) -> float:
     return min(max(covered, _LEAST_OVERRUN * wait), _MOST_OVERRUN * wait)
 
 
-def _usual_wait(compile_seconds: float, run_seconds: float, is_started: bool) -> float:
-    building = _BESIDE_COMPILES + _COMPILES * compile_seconds
-    return _TO_START * (not is_started) + building + _RUNS_OF_A_CHECK * run_seconds
+def _usual_wait(use: Use, head_start: float) -> float:
+    verifying = use.plan_seconds or _BESIDE_COMPILES + _COMPILES * use.compile_seconds
+    return max(_TO_START - head_start, 0) + _TO_DEPLOY * verifying

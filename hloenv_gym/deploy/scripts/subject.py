@@ -3,8 +3,11 @@
 import functools
 from dataclasses import replace
 
+import cachetools
+
 from hloenv_gym.deploy.review import Subject
 from hloenv_gym.deploy.scripts.jobs import SPARE_RUNS, Job
+from hloenv_gym.deploy.wait import SHORTEST_TIMING
 from hloenv_gym.hlo.ir import Module
 from hloenv_gym.hlo.options import for_code_generation
 from hloenv_gym.hlo.source import Source
@@ -16,16 +19,23 @@ from hloenv_gym.xla.platforms import backend_for
 from hloenv_gym.xla.rebuilt import Rebuilt
 
 
+@cachetools.cached(cachetools.LRUCache(1), key=lambda job: job.untuned.key)  # for a foretaste and its job
+def _rebuilt(job: Job) -> Rebuilt:
+    return Rebuilt(backend_for("cpu"), job.untuned.report.name, *job.compile)
+
+
 class ScriptSubject(Subject):
     spare_runs = SPARE_RUNS
 
     def __init__(self, job: Job) -> None:
         self.name, self.call_seconds, self._job = job.untuned.report.name, job.call_seconds, job
-        self._rebuilt = Rebuilt(backend_for("cpu"), self.name, *job.compile)
+        self._rebuilt = _rebuilt(job)
         self.devices = self._rebuilt.devices
         # The worker has one device alone, and cannot time what stand-ins leave out.
         is_as_in_the_worker = self.devices == 1 and not self._rebuilt.has_stand_ins
         self.is_spared_long_runs = job.untuned.use.is_provisional and is_as_in_the_worker
+        if job.is_beside:  # the program may be waiting, and its own calls are timed as well
+            self.timing_seconds = SHORTEST_TIMING
         self.planned = functools.cache(self._rebuilt.planned)
 
     def source(self) -> Source:

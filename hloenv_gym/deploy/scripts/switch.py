@@ -119,6 +119,7 @@ class Run:
 
         self._started, self._earlier_failure = time.perf_counter(), getattr(sys, "last_value", None)
         self._phases = Phases()
+        self._stand_by()
         _enabled.append(self)
         reach_children(_handover)
         _reach_forks()
@@ -126,6 +127,18 @@ class Run:
         if "jax" in sys.modules:
             sys.modules["jax"].clear_caches()  # or what is already compiled would never come by
         wrapt.register_post_import_hook(lambda _: self._intercept(), "jax")
+
+    def _stand_by(self) -> None:
+        """After an edit, the tuner starts beside the program's imports."""
+        from hloenv_gym.deploy.scripts.edits import Edits
+        from hloenv_gym.deploy.scripts.standby import Standby
+        from hloenv_gym.measure.machine import has_a_spare_core
+
+        self._standby = Standby(self._directory)
+        with contextlib.suppress(OSError):  # it then starts when it is needed
+            self._edits = None if self._is_child else Edits(self._directory)
+            if self._edits and self._edits.are_likely and not self._is_tuning and has_a_spare_core():
+                self._standby.start()
 
     def handover(self) -> dict[str, Any]:
         """The arguments of `arrive_in_child`."""
@@ -150,8 +163,9 @@ class Run:
         return self._is_tuning or job.may_linger(self._lingers)
 
     def go_on_in_fork(self) -> None:
+        self._standby = type(self._standby)(self._directory)
         if self._interceptor:
-            self._interceptor.forget()
+            self._interceptor.begin(self._standby)
         self.report_to(self._ledger.folder)
 
     def end(self, failure: type[BaseException] | None = None, *, is_exiting: bool = False) -> None:
@@ -160,6 +174,8 @@ class Run:
         _enabled.remove(self)
         atexit.unregister(self._at_exit)
         self._phases.close()
+        if not self._interceptor:
+            self._standby.end()
         if self._interceptor:
             self._unfinished = self._interceptor.close()
             if self._interceptor.has_applied and not is_exiting:
@@ -180,18 +196,14 @@ class Run:
         if self not in _enabled:
             return
         try:
-            from hloenv_gym.deploy.scripts.edits import Edits
             from hloenv_gym.deploy.scripts.interceptor import Interceptor
 
             self._interceptor = Interceptor(
-                self._store, self._directory, is_tuning=self._is_tuning, lingers=self._lingers
+                self._store, self._directory, self._standby, is_tuning=self._is_tuning, lingers=self._lingers
             )
             if self._is_child:
                 self.report_to(self._ledger.folder)
             self._phases.follow_jax()
-            self._edits = None if self._is_child else Edits(self._directory)
-            if self._edits and self._edits.are_likely and self._interceptor.missing:
-                self._interceptor.missing.stand_by()
         except Exception as error:
             warn_of("this version of JAX lacks something that plans need, so XLA's own run", error)
 

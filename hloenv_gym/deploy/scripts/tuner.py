@@ -30,6 +30,7 @@ from hloenv_gym.deploy.search import Search
 from hloenv_gym.deploy.wait import limit_for
 from hloenv_gym.errors import HloEnvError, InvalidInput, Unsupported
 from hloenv_gym.hlo.options import for_code_generation
+from hloenv_gym.measure.deadline import EXTRA_SECONDS, extra_seconds
 from hloenv_gym.measure.worker import transport
 from hloenv_gym.storage import write_atomically
 from hloenv_gym.xla.deploy import check_version
@@ -42,6 +43,7 @@ def main() -> None:
     results = Connection(os.dup(1), readable=False)
     os.dup2(2, 1)  # an agent may print
     stopping = threading.Event()
+    os.environ[EXTRA_SECONDS] = f"{extra_seconds() + float(sys.argv[2]):f}"
     with Device("cpu") as device, contextlib.suppress(KeyboardInterrupt):
         orders = Orders(int(sys.argv[1]), lambda: getattr(device.measurer.worker, "pid", None))
         device.share_cores(jax.device_count())
@@ -60,11 +62,14 @@ def main() -> None:
 def _results(jobs: Sequence[Job], device: Device, stopping: threading.Event) -> Iterator[tuple[Record, str]]:
     leads: dict[object, Record] = {}
     for number, job in enumerate(jobs):
-        if job.is_a_foretaste:
+        known = _made_meanwhile(job)
+        if job.is_beside and not known:
             with contextlib.suppress(Exception):  # the job itself meets it again
+                device.share_cores(job.devices)
                 compile_ahead(device.measurer, Rounding(job))
+        if job.is_a_foretaste:
             continue
-        if known := _made_meanwhile(job):
+        if known:
             yield known, ""
             continue
         keep_constants(job.untuned)
@@ -120,7 +125,9 @@ def _outcome(job: Job, share: Request | None, device: Device, stopping: threadin
     is_the_same = earlier and earlier.fingerprint == record.fingerprint
     seen = measured.relative_difference if measured and subject.difference is None else subject.difference
     difference = earlier.use.difference if earlier and is_the_same else seen
-    record = replace(record, use=replace(job.untuned.use, difference=difference), outline=job.untuned.outline)
+    known = (each.use.plan_seconds for each in (record, job.stored, job.donor) if each)
+    use = replace(job.untuned.use, difference=difference, plan_seconds=next(filter(None, known), 0.0))
+    record = replace(record, use=use, outline=job.untuned.outline)
     if record.fused and not record.placed:
         plan = device.executable(record.fused)
         record = replace(record, placed=subject.planned(plan)[0], flags=for_code_generation(plan.options))
@@ -152,7 +159,7 @@ def _store(job: Job, record: Record) -> None:
 def _made_meanwhile(job: Job) -> Record | None:
     """By another run, or by an earlier job of this one, which knew less of the function's use."""
     with contextlib.suppress(InvalidInput):
-        if job.untuned.use.is_provisional and job.path.exists():
+        if job.is_beside and job.path.exists():
             known, use = Record.load(job.path), job.untuned.use
             if known.to_dict() == (job.stored and job.stored.to_dict()) or known.is_outdated:
                 return None
@@ -173,21 +180,25 @@ def _searched(search: Search, job: Job, share: Request, earlier: Record | None) 
         agent = carrying(donor.departures, agent)
         if share.objective == "time":
             asked = replace(share, objective=donor.request.objective)
-    problems = []
+    tasks: list[Task] = []
 
     def seen(task: Task) -> planning.Plan:
-        problems.append(task.problem)
+        tasks.append(task)
         return agent(task)
 
+    _ = search.measurer.description  # which waits for the worker's start
+    started = time.monotonic()
     record = search.better(replace(asked, agent=seen), earlier)
     if record is earlier:
         return record
+    if not job.is_beside and tasks and (verified := tasks[-1].deadline.first_verified):
+        record = replace(record, use=replace(record.use, plan_seconds=verified - started))
     made = replace(record.request, agent=whole.agent)
     has_run_its_course = made.budget >= share.budget and not job.follows
     record = replace(record, request=replace(made, budget=whole.budget) if has_run_its_course else made)
     if record.report.tuned and record.plan and not record.departures:
         with contextlib.suppress(HloEnvError, IndexError):  # then it serves its own program alone
-            record = replace(record, departures=departures_of(problems[-1], record.plan))
+            record = replace(record, departures=departures_of(tasks[-1].problem, record.plan))
     if is_carried and record.report.tuned and donor:
         is_the_donor_s = all(
             (record.departures or {}).get(stage) == (donor.departures or {})[stage]

@@ -171,7 +171,7 @@ class Usage:
             self._run(stock, 1.0)
             if_slower()
         else:
-            self.speedup = usual / self._usual
+            self.speedup = min(self.speedup, usual / self._usual)  # making the plan may have slowed XLA's
 
     def _run(self, executable: Any, speedup: float) -> None:
         self._usual, self._samples = self._usual * self.speedup / speedup, []

@@ -4,6 +4,7 @@ import functools
 import math
 import time
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ from hloenv_gym.measure.worker.messages import READING, RUNNING_THE_PLAN, TIMING
 from hloenv_gym.measure.worker.opinion import Opinion
 from hloenv_gym.measure.worker.own_plan import OwnPlan
 from hloenv_gym.measure.worker.reference import Reference
-from hloenv_gym.xla import gpu_clock, profiler
+from hloenv_gym.xla import custom_calls, gpu_clock, profiler
 from hloenv_gym.xla.captured import Captured
 from hloenv_gym.xla.convert import print_xla_module
 from hloenv_gym.xla.executable import Executable
@@ -70,6 +71,7 @@ class Service:
         self._recent = cachetools.LRUCache[tuple[str, str], tuple[Executable, Measurement]](_MOST_RECENT)
         self._tried = cachetools.LRUCache[tuple[str, str], Executable](_MOST_RECENT)
         self._own: OwnPlan | None = None  # the last that was compiled
+        self._captured: dict[tuple[str, bool], tuple[str, list[str]]] = {}
         self._normalised = functools.lru_cache(1)(normalise)
 
     def describe(self) -> tuple[str, str]:
@@ -87,7 +89,10 @@ class Service:
     def capture(self, name: str, data: bytes, barriers: bool, targets: Collection[str] = ()) -> Captured:
         text, notes = self._read(name, data, targets)
         self._announce("running XLA's passes")
-        return Captured(text, *self._backend.capture(text, barriers=barriers), notes, jaxlib.__version__)
+        captured = self._captured.pop((text, barriers), None) or self._backend.capture(
+            text, barriers=barriers
+        )
+        return Captured(text, *captured, notes, jaxlib.__version__)
 
     def compile_own(self, name: str, data: bytes, targets: Collection[str]) -> float:
         text, _ = self._read(name, data, targets)
@@ -97,6 +102,17 @@ class Service:
         if self._settings.cores > 1 and not self._backend.has_device_clock:
             own.open_meanwhile()
         return own.compile_seconds
+
+    def compile_and_capture(self, name: str, data: bytes, targets: Collection[str]) -> None:
+        """Both at once, for the calls of `compile_own` and of `capture`, with barriers, that will follow."""
+        text, _ = self._read(name, data, targets)
+        if self._own and self._own.text == text:
+            return
+        custom_calls.stand_in_for_unknown(text)  # or both threads would
+        with ThreadPoolExecutor(1) as thread:
+            capturing = thread.submit(self._backend.capture, text, barriers=True)
+            self.compile_own(name, data, targets)
+        self._captured = {(text, True): capturing.result()}
 
     def run_own(self, name: str, data: bytes, targets: Collection[str], question: str, inputs: Arrays) -> Any:
         return getattr(self._own_plan(self._read(name, data, targets)[0]), question)(inputs)
