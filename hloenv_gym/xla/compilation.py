@@ -130,9 +130,9 @@ class Compilation:
         is_lighter = is_ours and effort.is_a_small_draw(self._module)
         return self._compile(effort.at_level(self.options, effort.FOR_A_DRAW) if is_lighter else self.options)
 
-    def stand_in(self) -> Any:
+    def placeholder(self) -> Any:
         """Soon compiled, for JAX to hold until a plan is ready. It computes the program, more slowly."""
-        return self._compile(effort.at_level(self.options, effort.FOR_A_STAND_IN))
+        return self._compile(effort.at_level(self.options, effort.NEVER_TIMED))
 
     def _through(self, interception: hook.Interception, flags: Flags, off: Sequence[str] = ()) -> Any:
         hook.register("cpu")

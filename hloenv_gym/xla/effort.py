@@ -9,7 +9,7 @@ from typing import Any
 from jax.extend.mlir import ir
 
 # At the usual level, most of a small draw's compile goes into unrolling short loops whole, for no gain.
-FOR_A_DRAW, FOR_A_STAND_IN, _USUAL = 2, 1, 3
+FOR_A_DRAW, NEVER_TIMED, _USUAL = 2, 1, 3
 _OWNERS_OF_DRAWS = ("jax._src.random", "jax._src.prng")
 _MOST_ELEMENTS = 2**14
 

@@ -123,7 +123,7 @@ class Interceptor:
     def _planned(self, usage: Usage) -> Any:
         usage.stored = stored = filing.stored(self._store, usage)
         if stored is None:
-            self._start_watching()  # or nothing would replace a stand-in
+            self._start_watching()  # or nothing would replace a placeholder
             return self._missing and self._missing.meet(usage)
         if not stored.report.tuned or usage.compilation.obstacle():
             usage.built = None if stored.is_outdated or stored.report.tuned else stored

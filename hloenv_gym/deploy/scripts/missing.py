@@ -38,7 +38,7 @@ class MissingPlans:
         self.made: list[Usage] = []
 
     def meet(self, usage: Usage) -> Any:
-        """A compile with no record. If the program will wait for a plan, a stand-in for XLA's executable."""
+        """A compile with no record. If the program will wait for a plan, a placeholder for XLA's executable."""
         compilation = usage.compilation
         if not self._store.of_name(compilation.name) or compilation.obstacle():
             return None
@@ -52,8 +52,8 @@ class MissingPlans:
             return None
         if not self._beside.begin(filing.job(self._store, usage, donor)):
             return None
-        stand_in, usage.patience = compilation.stand_in(), patience
-        return stand_in
+        placeholder, usage.patience = compilation.placeholder(), patience
+        return placeholder
 
     def hear(self, usage: Usage) -> None:
         if usage.is_hot and not (usage.note or usage.built or usage.is_thorough):
@@ -73,7 +73,7 @@ class MissingPlans:
                 self._patience.waited += usage.waited
         finally:
             if patience:
-                self._replace_the_stand_in(usage)
+                self._replace_the_placeholder(usage)
 
     def close(self, lingers: bool | None) -> Tuner | None:
         """The tuner that is left at work, since its job may linger."""
@@ -96,7 +96,7 @@ class MissingPlans:
             use = filing.untuned(usage).use
         return self._patience.after_calls(use, to_come, usage.donor, head_start)
 
-    def _replace_the_stand_in(self, usage: Usage) -> None:
+    def _replace_the_placeholder(self, usage: Usage) -> None:
         with self._swapping:
             if usage not in self.made:
                 self._watch(stock := usage.compilation.without_a_plan(), usage)

@@ -17,7 +17,7 @@ from hloenv_gym.measure.worker.branches import hides_branches
 from hloenv_gym.measure.worker.messages import RUNNING_XLA, Announce
 from hloenv_gym.rewrites.xla_heuristics import NEVER, WholeLoops
 from hloenv_gym.xla.backend import Backend
-from hloenv_gym.xla.effort import FOR_A_STAND_IN
+from hloenv_gym.xla.effort import NEVER_TIMED
 from hloenv_gym.xla.executable import Executable
 from hloenv_gym.xla.inputs import fitted_inputs
 from hloenv_gym.xla.kept import kept_stock
@@ -58,7 +58,7 @@ class OwnPlan:
         return opening.result() if opening else self._opened()
 
     def _opened(self) -> Executable:
-        flags = {**WholeLoops().options(NEVER), "xla_backend_optimization_level": FOR_A_STAND_IN}
+        flags = {**WholeLoops().options(NEVER), "xla_backend_optimization_level": NEVER_TIMED}
         return self._compile(self.text, flags)
 
     def loop_warning(self, *, has_own_inputs: bool) -> str:
