@@ -47,6 +47,7 @@ _NOT_TIMED_AFRESH = "it is the search's own timing, and no time was left for ano
 class Found(NamedTuple):
     record: Record
     inputs: Arrays = ()  # on which the worker checked its plan
+    first_trips: str = ""  # the plan in its final form, but with the check's limit, if that is to be its last
 
 
 class Attempt:
@@ -148,7 +149,11 @@ class Attempt:
         )
         if stopping.is_set() and not (made.changes or self._stored or self.wait.deadline.measurements):
             raise OutOfTime("the search was stopped before a plan was verified")
-        return Found(self._confirmed(problem, made), inputs or ())
+        record, first_trips = self._confirmed(problem, made), ""
+        is_spared = self._is_short and self._subject and self._subject.is_spared_long_runs
+        if record.fused and is_spared and searched.inputs:
+            first_trips = print_module(unlimited(parse_module(made.fused), int(searched.inputs[-1])))
+        return Found(record, inputs or (), first_trips)
 
     def _tried_out(self) -> Source:
         """What to search, once XLA's own plan for it has compiled and run. Both tell what the rest costs."""

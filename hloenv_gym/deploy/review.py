@@ -65,6 +65,9 @@ class Subject(ABC):
     def runs(self, plan: Finished) -> tuple[Module, Run, Run]:
         """The program, and what computes it: the original, and the plan as it will be deployed."""
 
+    def deployed(self, plan: Finished) -> Run:
+        return self.runs(plan)[2]
+
     @abstractmethod
     def timers(self, plan: Finished, inputs: Arrays) -> tuple[Timer, Timer]:
         """Of the same two."""
@@ -141,8 +144,6 @@ class Review:
     def of(self, record: Record, inputs: Arrays, wait: Wait, *, is_timed: bool) -> Record:
         """For a plan that the worker has passed. Unless `is_timed`, the record's own timing stands."""
         assert record.fused and (searched := record.report.measurement)
-        if record.is_shortened and self.subject.is_spared_long_runs:
-            return self._by_first_trips(record, replace(searched, outputs_hash=""))
         plan, inputs = self.device.executable(record.fused), self.subject.whole_inputs(inputs)
         module, *runs = self.subject.runs(plan)
         sides = [_Watched(run, wait) for run in runs]
@@ -176,7 +177,13 @@ class Review:
             )
         return replace(record, report=replace(record.report, reason=reason, **facts))  # type: ignore[arg-type]
 
-    def _by_first_trips(self, record: Record, measured: Measurement) -> Record:
+    def by_first_trips(self, record: Record, first_trips: str, inputs: Arrays) -> Record | None:
+        """The worker's verdict stands if the plan, as it is deployed, gives the very bits that it saw."""
+        assert (searched := record.report.measurement)
+        outputs = self.subject.deployed(self.device.executable(first_trips))(inputs)
+        if not searched.outputs_hash.endswith(outputs_hash(outputs)):
+            return None
+        measured = replace(searched, outputs_hash="")
         is_adopted, reason = judge(measured, record.request)
         is_doubtful = measured.disturbance and (measured.speedup_low or 0) < _BEYOND_DISTURBANCE
         if is_adopted and not reason and is_doubtful:

@@ -104,9 +104,11 @@ class Search:
         source, subject = self.source(), self.review.subject if self.review else None
         attempt = Attempt(self.measurer, self.key, source, subject, request, stored)
         with attempt.wait.shown(source.name), _collecting_seldom():
-            record, inputs = attempt.run(self.stopping)
+            record, inputs, first_trips = attempt.run(self.stopping)
             if not (self.review and record.fused):
                 return record
+            if first_trips and (reviewed := self.review.by_first_trips(record, first_trips, inputs)):
+                return reviewed
             is_timed = not stored or record.fingerprint != stored.fingerprint
             return self.review.of(record, inputs, attempt.wait, is_timed=is_timed)
 

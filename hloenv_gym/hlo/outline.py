@@ -64,22 +64,15 @@ class Outline:
         pairs = dict.fromkeys(zip(earlier.arguments.split(), self.arguments.split()))
         if changed := [f"{then} became {now}" for then, now in pairs if then != now]:
             return ", ".join(changed[:_MOST_TOLD])
-        gone, new = self._other_numbers(earlier)
+        gone, new = self.other_numbers(earlier)
         if gone and len(gone) == len(new):
             return ", ".join([f"{then} became {now}" for then, now in zip(gone, new)][:_MOST_TOLD])
         return (
             "a constant or an inner name changed" if self.sizes == earlier.sizes else "a size in it changed"
         )
 
-    def likeness_to(self, earlier: Self) -> float:
-        """From 0 to 1: the ratio of the number that changed most to what it was, or the reverse."""
-        gone, new = self._other_numbers(earlier)
-        if not earlier.numbers or len(gone) > len(new):
-            return 0.0
-        pairs = (sorted(abs(float(each)) for each in pair) for pair in zip(gone, new))
-        return min((less / more for less, more in pairs if more), default=1.0)
-
-    def _other_numbers(self, earlier: Self) -> tuple[list[str], list[str]]:
+    def other_numbers(self, earlier: Self) -> tuple[list[str], list[str]]:
+        """Those that are gone, and those that are new."""
         before, after = earlier.numbers.split(), self.numbers.split()
         return [each for each in before if each not in after], [each for each in after if each not in before]
 

@@ -43,11 +43,11 @@ def limited(module: Module) -> Module | None:
     return _with_its_signature(module)
 
 
-def unlimited(module: Module) -> Module:
-    """A limited module, fused or not, with a limit that no loop reaches in place of its last parameter."""
+def unlimited(module: Module, most: int = np.iinfo(np.int64).max) -> Module:
+    """A limited module, fused or not, with a constant for its last parameter: by default, no limit."""
     entry = module.entry.copy()
     limit = entry.parameters()[-1]
-    limit.opcode, limit.literal, limit.attrs = "constant", str(np.iinfo(np.int64).max), {}
+    limit.opcode, limit.literal, limit.attrs = "constant", str(most), {}
     return _with_its_signature(replace(module, computations=module.computations | {entry.name: entry}))
 
 

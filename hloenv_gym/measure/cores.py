@@ -20,6 +20,17 @@ _LOCKS = Path("/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir())
 @contextlib.contextmanager
 def lock(name: str, *, wait: bool = True) -> Iterator[bool]:
     """Yields whether the lock is held. The system releases it when its holder dies."""
+    with lock_to_pass_on(name, wait=wait) as descriptor:
+        try:
+            yield descriptor is not None
+        finally:
+            if descriptor is not None:
+                fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may hold a copy of the descriptor
+
+
+@contextlib.contextmanager
+def lock_to_pass_on(name: str, *, wait: bool) -> Iterator[int | None]:
+    """Yields a descriptor if the lock is held. Any process that gets a copy goes on holding it."""
     path = _LOCKS / f"hloenv-gym-{name}.lock"
     try:
         descriptor = os.open(path, os.O_RDONLY)  # also works on another user's file
@@ -27,15 +38,12 @@ def lock(name: str, *, wait: bool = True) -> Iterator[bool]:
         _create_for_everyone(path)
         descriptor = os.open(path, os.O_RDONLY)
     try:
-        try:
+        held = None
+        with contextlib.suppress(BlockingIOError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError:
-            is_held = False
-        else:
-            is_held = True
-        yield is_held
+            held = descriptor
+        yield held
     finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may hold a copy of the descriptor
         os.close(descriptor)
 
 

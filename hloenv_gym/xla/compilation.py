@@ -131,8 +131,9 @@ class Compilation:
         return self._compile(effort.at_level(self.options, effort.FOR_A_DRAW) if is_lighter else self.options)
 
     def placeholder(self) -> Any:
-        """Soon compiled, for JAX to hold until a plan is ready. It computes the program, more slowly."""
-        return self._compile(effort.at_level(self.options, effort.NEVER_TIMED))
+        """Soon compiled, for JAX to hold until a plan is ready. None if the program could get hold of it."""
+        options = effort.at_level(self.options, effort.NEVER_TIMED)
+        return self._compile(options) if effort.is_for_a_call() else None
 
     def _through(self, interception: hook.Interception, flags: Flags, off: Sequence[str] = ()) -> Any:
         hook.register("cpu")

@@ -144,6 +144,7 @@ for draw in (
     lambda: random.normal(key, (8, 6)),
     lambda: random.gumbel(key, (33,)),
     lambda: random.normal(key, (300, 300)),
+    lambda: random.categorical(key, np.zeros((5, 37), 'f4')),
     jax.jit(lambda: random.uniform(key, (3,))),
 ):
     print(hashlib.sha256(np.asarray(draw())).hexdigest(), levels[-1])
@@ -153,7 +154,7 @@ for draw in (
 def test_small_draws_are_compiled_with_less_effort_and_keep_their_bits(python, tmp_path, cache):
     (tmp_path / "program.py").write_text(DRAWS)
     plain, ours = (python(*way, "program.py", cwd=tmp_path).stdout.split() for way in ((), RUN))
-    assert ours[::2] == plain[::2] and (plain[1::2], ours[1::2]) == (list("3333"), list("2233"))
+    assert ours[::2] == plain[::2] and (plain[1::2], ours[1::2]) == (list("33333"), list("22333"))
 
 
 def test_the_closing_lines_tell_what_saved_compiles_saved(cache):

@@ -1,9 +1,12 @@
 """Waiting for a plan that is carried over, and finishing it after the run. Plans win by their memory."""
 
+import itertools
 import os
 import re
 import shutil
+import signal
 import sys
+import weakref
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -96,6 +99,45 @@ def test_after_too_long_a_wait_xla_s_own_executable_runs(store, monkeypatch, cap
     assert all((each == expected).all() for each in found) and len(store.ids()) == 1
 
 
+def test_what_a_signal_handler_raises_during_a_wait_reaches_the_program(store, monkeypatch):
+    def time_out(*_):
+        raise TimeoutError("the program's own")
+
+    hurry = beside.Beside.hurry
+    monkeypatch.setattr(beside.Beside, "hurry", lambda *a: (hurry(*a), signal.setitimer(0, 0.2))[0])
+    monkeypatch.setattr(beside.Beside, "_try", lambda *_: None)  # so that the wait lasts
+    expected, usual = settling(0.6)(X), signal.signal(signal.SIGALRM, time_out)
+    try:
+        with hloenv_gym.enable(plans=store.folder, linger=False):
+            function = settling(0.6)
+            with pytest.raises(TimeoutError, match="the program's own"):
+                function(X)
+            assert (function(X) == expected).all()
+    finally:
+        signal.signal(signal.SIGALRM, usual)
+
+
+def test_a_compile_that_the_program_holds_is_never_a_placeholder(store, monkeypatch):
+    given, placeholder = [], Compilation.placeholder
+    monkeypatch.setattr(Compilation, "placeholder", lambda self: given.append(placeholder(self)) or given[-1])
+    monkeypatch.setattr(patience.Patience, "before_a_first_call", lambda *_: 1e-3)
+    with hloenv_gym.enable(plans=store.folder, linger=False):
+        settling(0.6).lower(X).compile()
+        settling(0.7)(X)
+    assert [each is None for each in given] == [True, False]
+
+
+@pytest.mark.parametrize("reason", ["quiet", "another lingers"])
+def test_no_process_stays_behind_untold_or_beside_another(store, monkeypatch, reason):
+    lingering = []
+    monkeypatch.setattr(orders.Tuner, "linger", lambda *given: lingering.append(given))
+    store.path(store.ids()[0]).write_text(used(records(store)[0], 1.0).to_json())
+    lock = cores.lock("nothing" if reason == "quiet" else "after-a-run")
+    with lock, hloenv_gym.enable(plans=store.folder, quiet=reason == "quiet"):
+        work(settling(0.6, 2))
+    assert not lingering
+
+
 def test_a_short_run_does_not_wait_and_its_plan_is_ready_for_the_next(store, capsys):
     stock = memory(settling(0.6, 2))
     store.path(store.ids()[0]).write_text(used(records(store)[0], 1.0).to_json())
@@ -128,7 +170,8 @@ def test_calls_that_are_sure_to_come_cover_a_wait_and_a_new_plan_risks_under_a_t
     donor, so_far = used(record, 30, calls=3000), used(record, 0.1, calls=10).use
     assert waiting.after_calls(so_far, 12, donor, 2) > 0 == waiting.after_calls(so_far, 1, donor, 2)
     assert waiting.after_calls(so_far, 12, None, 2) == 0
-    assert 0 < waiting.after_calls(so_far, 200, None, 2) < 10
+    assert waiting.after_calls(so_far, 1e6, None, 2) == 0  # too early to be so sure
+    assert 0 < waiting.after_calls(used(record, 7, calls=700).use, 200, None, 2) < 10
 
 
 def test_the_calls_to_come_are_read_from_the_callers_loops():
@@ -159,6 +202,20 @@ def test_the_calls_to_come_are_read_from_the_callers_loops():
             if step == 3:
                 break
 
+    def generating(call):
+        list(itertools.islice(yield_all(call), 3))
+
+    def yield_all(call):
+        for _ in range(1000):
+            yield call()
+
+    def deleting(call):
+        for _ in range(2):
+            held = weakref.ref(thing := Foresight())
+            call()
+            del thing
+            assert held() is None
+
     def with_an_effect(call):
         lengths = [2, 3]
         for _ in range(lengths.pop()):
@@ -169,19 +226,24 @@ def test_the_calls_to_come_are_read_from_the_callers_loops():
     assert foreseen(seldom)[1:3] == [8.9, 7.9]
     assert foreseen(nested)[3] == 12 and foreseen(nested)[-1] == 0
     assert foreseen(breaking) == [0] * 4 and foreseen(with_an_effect) == [0] * 3
+    assert foreseen(generating) == [0] * 3 and foreseen(deleting) == [0, 0]
 
 
 def test_a_call_s_expected_time_follows_trips_sizes_and_numbers_that_may_end_a_loop(tuned):
-    def expected(before, after, x=X):
+    def expected(before, after, x=X, count=450):
         donor = used(records(tuned)[0], 10, outline=outline(before))
-        keep_constants(donor := replace(donor, key=replace(donor.key, program=repr(donor.outline))))
-        return patience.expected_call_seconds(donor, outline(after, x))
+        keep_constants(
+            donor := replace(donor, key=replace(donor.key, program=repr(donor.outline))), [X, np.int32(450)]
+        )
+        return patience.expected_call_seconds(donor, outline(after, x), [x, np.int32(count)])
 
     assert expected(settling(0.5), settling(0.005)) == 10
     assert expected(settling(0.5), settling(0.5, 10)) == pytest.approx(2.5, 0.01)
     assert 2.5 < expected(settling(0.5), settling(0.5), X[:128]) < 3.5
     assert expected(until(1500.0), until(15.0)) == pytest.approx(0.1)
     assert expected(until(1500.0), until(0.25)) == 0  # no number of its own is left
+    assert expected(until(1500.0), until(1500.0), count=9) == pytest.approx(0.2)
+    assert expected(settling(0.5), settling(0.5), count=9) == 10
 
 
 def test_a_check_at_full_length_overrules_one_on_the_first_trips(tuned):
@@ -202,7 +264,7 @@ def test_an_edit_is_noticed_as_a_run_starts(tmp_path, monkeypatch):
     assert not Edits(str(tmp_path)).are_likely
     os.utime(script, (0, 0))
     assert Edits(str(tmp_path)).are_likely
-    monkeypatch.setattr(sys, "orig_argv", ["python", "another.py"])
+    monkeypatch.setattr(sys, "orig_argv", ["python", "--", "another.py"])
     assert Edits(str(tmp_path)).are_likely
     Edits(str(tmp_path)).note(has_plans=False)
     assert not Edits(str(tmp_path)).are_likely

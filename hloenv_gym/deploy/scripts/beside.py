@@ -7,7 +7,7 @@ from dataclasses import replace
 from hloenv_gym.deploy.messages import cause_of
 from hloenv_gym.deploy.record import Record
 from hloenv_gym.deploy.scripts.jobs import Job
-from hloenv_gym.deploy.scripts.orders import IDLE_LOCK, Tuner
+from hloenv_gym.deploy.scripts.orders import Tuner
 from hloenv_gym.deploy.scripts.standby import Standby
 from hloenv_gym.deploy.scripts.usage import Usage
 from hloenv_gym.measure import cores
@@ -58,8 +58,8 @@ class Beside:
                 self._thread = threading.Thread(target=self._work, daemon=True)
                 self._thread.start()
 
-    def wait_for(self, usage: Usage, seconds: float) -> None:
-        """If that is too short, the job goes on beside the program."""
+    def hurry(self, usage: Usage) -> threading.Event:
+        """For a program that waits. The result is set when its job has ended."""
         usage.note = usage.note or _UNFINISHED
         with self._news:
             if usage in self._waiting:
@@ -67,14 +67,19 @@ class Beside:
             if usage not in self._finished:
                 self._finished[usage] = threading.Event()
                 threading.Thread(target=self._try, args=(usage, True), daemon=True).start()
-        try:
-            self._finished[usage].wait(seconds)
-        finally:
-            with self._at_work:
-                if tuner := self._at_hand.get(usage):
-                    (tuner.give_way if self.has_a_spare_core else tuner.end)()
-                if not self._standby.is_started:
-                    self._standby.end()
+        return self._finished[usage]
+
+    def relent(self, usage: Usage) -> None:
+        """After a wait. If that was too short, the job goes on beside the program."""
+        with self._at_work:
+            if tuner := self._at_hand.get(usage):
+                (tuner.give_way if self.has_a_spare_core else tuner.end)()
+            if not self._standby.is_started:
+                self._standby.end()
+
+    def stand_down(self) -> None:
+        with self._at_work:
+            self._standby.end()
 
     def close(self, may_linger: Callable[[Usage], bool]) -> Tuner | None:
         """Every tuner ends, except one whose job may linger."""
@@ -93,7 +98,7 @@ class Beside:
         while True:
             with self._news:
                 self._news.wait_for(lambda: self._waiting or self._is_closed)
-            with cores.lock(IDLE_LOCK):
+            with cores.lock("beside-a-run"):
                 with self._news:
                     if self._is_closed:
                         return
@@ -117,7 +122,7 @@ class Beside:
             if self._is_closed:
                 return
             if job := self._job_of(usage):
-                self._at_hand[usage] = self._tuner_for(job, is_awaited)
+                self._at_hand[usage] = self._tuner_for(job, is_awaited and not usage.waited)
                 self._at_hand[usage].give([job.beside()])
         result: tuple[Record, str] | None = self._at_hand[usage].result() if job else None
         with self._at_work:
@@ -126,9 +131,10 @@ class Beside:
             if job:
                 self._at_hand.pop(usage).end()
             self._swap(usage)
-            if not usage.built:
-                usage.note = (result[1] or result[0].report.reason) if result else "no plan was made in time"
-            usage.arguments, usage.keeps_arguments = None, False
+            if result and not usage.built:
+                usage.note = result[1] or result[0].report.reason
+            if result or usage.built:  # or else its job may still be done after the run
+                usage.arguments, usage.keeps_arguments = None, False
 
     def _tuner_for(self, job: Job, is_awaited: bool) -> Tuner:
         tuner = self._standby.take() if job.devices == 1 and (is_awaited or job.is_carried) else None

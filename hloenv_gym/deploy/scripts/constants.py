@@ -1,8 +1,14 @@
-"""A program's scalar constants, by which an edit is named. Its plan is passed on, so they lie apart."""
+"""A program's scalar constants and arguments, by which an edit is judged and named.
+
+Its plan is passed on, so they lie apart.
+"""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from hloenv_gym import caches
 from hloenv_gym.deploy.record import Record
@@ -11,12 +17,26 @@ from hloenv_gym.hlo.hashing import checksum
 from hloenv_gym.hlo.outline import Outline
 from hloenv_gym.storage import cache_directory
 
+Arrays = Sequence[np.ndarray]
 
-def keep_constants(record: Record) -> None:
-    if record.outline and record.outline.numbers:
-        with contextlib.suppress(InvalidInput, OSError):  # only a message needs them
-            _path(record).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+def keep_constants(record: Record, arguments: Arrays | None) -> None:
+    with contextlib.suppress(InvalidInput, OSError):  # only a message and an estimate need them
+        _path(record).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if record.outline and record.outline.numbers:
             caches.store(_path(record), record.outline.numbers)
+        if arguments is not None:
+            caches.store(_path(record, "arguments.txt"), " ".join(scalars_of(arguments)))
+
+
+def scalars_of(arguments: Arrays) -> list[str]:
+    return [repr(float(each)) for each in arguments if not each.ndim and each.dtype.kind in "iuf"]
+
+
+def kept_scalars(stored: Record) -> list[str] | None:
+    with contextlib.suppress(OSError, ValueError):
+        return _path(stored, "arguments.txt").read_text().split()
+    return None
 
 
 def with_constants(stored: Record) -> Outline:
@@ -27,5 +47,5 @@ def with_constants(stored: Record) -> Outline:
     return stored.outline
 
 
-def _path(record: Record) -> Path:
-    return cache_directory() / "constants" / f"{checksum(['version 1', record.key.program])}.txt"
+def _path(record: Record, suffix: str = "txt") -> Path:
+    return cache_directory() / "constants" / f"{checksum(['version 1', record.key.program])}.{suffix}"

@@ -25,7 +25,8 @@ class Edits:
 
     def __init__(self, directory: str) -> None:
         self._path = cache_directory() / "runs" / f"{checksum(['version 1', directory])}.json"
-        self._program = checksum([sys.orig_argv, describe_threads()])
+        # As far as the script's name: other arguments are mostly other data.
+        self._program = checksum([sys.orig_argv[:3], describe_threads()])
         self._known = self._read()
 
     @property

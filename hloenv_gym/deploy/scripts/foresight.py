@@ -7,6 +7,7 @@ import ast
 import contextlib
 import dis
 import functools
+import inspect
 import linecache
 import operator
 import sys
@@ -14,9 +15,11 @@ import traceback
 import warnings
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
+from types import FrameType
 from typing import Any
 
 _NOT_CALLERS = ("jax.", "hloenv_gym.")
+_USERS_OF_THE_COPY = frozenset(("locals", "vars", "exec", "eval"))
 _FOR_ITER = dis.opmap["FOR_ITER"]
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 _ARITHMETIC |= {ast.FloorDiv: operator.floordiv, ast.Div: operator.truediv}
@@ -42,17 +45,32 @@ class Foresight:
 def _open_loops() -> Iterator[tuple[object, int]]:
     """Each with its trips after the present one."""
     for frame, line in traceback.walk_stack(sys._getframe()):
-        has_loops = _FOR_ITER in frame.f_code.co_code[::2]  # or its file need not be parsed
+        code = frame.f_code
+        has_loops = _FOR_ITER in code.co_code[::2]  # or its file need not be parsed
         if not has_loops or str(frame.f_globals.get("__name__")).startswith(_NOT_CALLERS):
             continue
-        for loop in _whole_loops(frame.f_code.co_filename):
-            is_within = loop.body[0].lineno <= line <= (loop.body[-1].end_lineno or 0)
-            if is_within and loop.lineno >= frame.f_code.co_firstlineno:
-                names = ChainMap(frame.f_locals, frame.f_globals)
+        for loop in _whole_loops(code.co_filename):
+            if code.co_firstlineno <= loop.lineno and loop.body[0].lineno <= line <= _last_line(loop):
                 with contextlib.suppress(LookupError, TypeError, ValueError, ArithmeticError):
+                    names = _names_in(frame)
                     trips, now = _value(loop.iter, names), _value(loop.target, names)
                     if type(trips) is range and type(now) is int:
                         yield (id(frame), loop.lineno), len(trips) - trips.index(now) - 1
+
+
+def _last_line(loop: ast.For) -> int:
+    return loop.body[-1].end_lineno or 0
+
+
+def _names_in(frame: FrameType) -> Mapping[str, Any]:
+    """Before Python 3.13 a function's locals are copied for this, and the copy would keep them alive."""
+    if sys.version_info >= (3, 13) or not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        return ChainMap(frame.f_locals, frame.f_globals)
+    if sys.gettrace() or not _USERS_OF_THE_COPY.isdisjoint(frame.f_code.co_names):
+        raise LookupError("the program may be using the copy")
+    own = dict(copy := frame.f_locals)
+    copy.clear()
+    return ChainMap(own, frame.f_globals)
 
 
 @functools.cache
@@ -63,7 +81,15 @@ def _whole_loops(path: str) -> list[ast.For]:
             loops = [each for each in ast.walk(ast.parse(source)) if isinstance(each, ast.For)]
     except (SyntaxError, ValueError):
         return []
-    return [each for each in loops if not any(isinstance(n, ast.Break | ast.Return) for n in ast.walk(each))]
+    return [each for each in loops if not any(map(_may_leave, ast.walk(each)))]
+
+
+def _may_leave(node: ast.AST) -> bool:
+    """A generator's reader may stop at any time."""
+    match node:
+        case ast.Call(ast.Name(name) | ast.Attribute(attr=name)):
+            return name in ("exit", "_exit", "quit")
+    return isinstance(node, ast.Break | ast.Return | ast.Raise | ast.Yield | ast.YieldFrom | ast.Await)
 
 
 def _value(node: ast.expr, names: Mapping[str, Any]) -> Any:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from hloenv_gym.deploy import builds
@@ -106,18 +107,16 @@ class Interceptor:
         usage.turns = math.inf if usage.is_thorough else usage.turns
         usage.needs_first_arguments = bool(self._lingers)
         usage.keeps_arguments = usage.is_thorough or not usage.built
-        try:
+        with self._guarded(usage):
             self._start_watching()
             self._watch(usage.executable, usage)
-        except Exception as error:
-            self._tell(f"{compilation.name} cannot be tuned", error)
         return usage.executable
 
     def _watch(self, executable: Any, usage: Usage) -> None:
         self._watched[id(executable)] = executable, usage
         if len(self._watched) % _MOST_SLIGHT == 0:  # or a program that compiles without end would fill memory
             for number, (_, each) in list(self._watched.items())[: -_MOST_SLIGHT // 2]:
-                if each.seconds < LEAST_SECONDS and each.speedup == 1 and not each.patience:
+                if each.seconds < LEAST_SECONDS and each.speedup == 1 and not each.has_a_placeholder:
                     self._watched.pop(number, None)
 
     def _planned(self, usage: Usage) -> Any:
@@ -136,22 +135,35 @@ class Interceptor:
             [built] = done([filing.job(self._store, usage, None)], self._directory)
         executable = usage.compilation.with_module(built.placed, built.flags) if built.placed else None
         usage.built, usage.speedup = built, built.report.speedup if executable else 1.0
+        if self._missing:
+            self._missing.note_a_plan(built)
         return executable
 
     def _hear(self, usage: Usage) -> None:
         """It runs within the program's calls, so it is brief and never raises."""
-        try:
+        with self._guarded(usage):
             if self._missing:
                 self._missing.hear(usage)
             if self.listener and usage.calls:
                 self.listener(usage)
-        except Exception as error:
-            self._tell(f"{usage.compilation.name} cannot be tuned", error)
 
     def _hold(self, usage: Usage) -> None:
+        if not self._missing:
+            return
+        wait, started = None, time.monotonic()
+        with self._guarded(usage):
+            wait = self._missing.begin_a_wait(usage)
+        if wait:
+            try:  # what the program's signal handlers raise is the program's
+                wait[0].wait(wait[1])
+            finally:
+                self._missing.end_a_wait(usage, time.monotonic() - started)
+        self._missing.replace_the_placeholder(usage)
+
+    @contextlib.contextmanager
+    def _guarded(self, usage: Usage) -> Iterator[None]:
         try:
-            if self._missing:
-                self._missing.hold(usage)
+            yield
         except Exception as error:
             self._tell(f"{usage.compilation.name} cannot be tuned", error)
 

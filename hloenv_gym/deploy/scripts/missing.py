@@ -2,7 +2,6 @@
 
 import functools
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +13,7 @@ from hloenv_gym.deploy.scripts.beside import Beside
 from hloenv_gym.deploy.scripts.foresight import Foresight
 from hloenv_gym.deploy.scripts.jobs import Job
 from hloenv_gym.deploy.scripts.orders import Tuner
-from hloenv_gym.deploy.scripts.patience import Patience, expected_call_seconds
+from hloenv_gym.deploy.scripts.patience import Patience, expected_call_seconds, is_worth_a_wait
 from hloenv_gym.deploy.scripts.standby import Standby
 from hloenv_gym.deploy.scripts.usage import Usage
 from hloenv_gym.deploy.store import Store
@@ -37,8 +36,13 @@ class MissingPlans:
         self._swapping = threading.Lock()
         self.made: list[Usage] = []
 
+    def note_a_plan(self, record: Record) -> None:
+        """That a stored one is in use."""
+        if is_worth_a_wait(record):  # so the edit, if any, was elsewhere
+            self._beside.stand_down()
+
     def meet(self, usage: Usage) -> Any:
-        """A compile with no record. If the program will wait for a plan, a placeholder for XLA's executable."""
+        """A compile with no record. It gets a placeholder if the program will wait for a plan."""
         compilation = usage.compilation
         if not self._store.of_name(compilation.name) or compilation.obstacle():
             return None
@@ -52,7 +56,8 @@ class MissingPlans:
             return None
         if not self._beside.begin(filing.job(self._store, usage, donor)):
             return None
-        placeholder, usage.patience = compilation.placeholder(), patience
+        placeholder, usage.will_wait = compilation.placeholder(), True
+        usage.has_a_placeholder = placeholder is not None
         return placeholder
 
     def hear(self, usage: Usage) -> None:
@@ -62,18 +67,26 @@ class MissingPlans:
             elif self._beside.has_a_spare_core:
                 self._beside.offer(usage)
 
-    def hold(self, usage: Usage) -> None:
-        """Before a call. A program waits once at most."""
-        patience, usage.patience, started = usage.patience, 0.0, time.monotonic()
-        try:
-            is_open = not (usage.arguments is None or usage.waited or usage.built or usage.is_thorough)
-            if is_open and (seconds := patience or self._patience_after_calls(usage)):
-                self._beside.wait_for(usage, seconds)
-                usage.waited = time.monotonic() - started
-                self._patience.waited += usage.waited
-        finally:
-            if patience:
-                self._replace_the_placeholder(usage)
+    def begin_a_wait(self, usage: Usage) -> tuple[threading.Event, float] | None:
+        """Before a call: what to wait for, and for how long at most. A program waits once, if at all."""
+        if usage.arguments is None or usage.waited or usage.built or usage.is_thorough:
+            return None
+        seconds = self._patience_after_calls(usage) if usage.calls else self._first_patience(usage)
+        return (self._beside.hurry(usage), seconds) if seconds else None
+
+    def end_a_wait(self, usage: Usage, seconds: float) -> None:
+        usage.waited = seconds
+        self._patience.waited += seconds
+        self._beside.relent(usage)
+
+    def replace_the_placeholder(self, usage: Usage) -> None:
+        if not usage.has_a_placeholder:
+            return
+        with self._swapping:
+            if usage not in self.made:
+                self._watch(stock := usage.compilation.without_a_plan(), usage)
+                usage.executable = stock
+            usage.has_a_placeholder = False
 
     def close(self, lingers: bool | None) -> Tuner | None:
         """The tuner that is left at work, since its job may linger."""
@@ -88,7 +101,7 @@ class MissingPlans:
         return kept
 
     def _patience_after_calls(self, usage: Usage) -> float:
-        if not (usage.calls and usage.is_hot) or usage.compilation.obstacle():
+        if not usage.is_hot or usage.compilation.obstacle():
             return 0.0
         to_come = self._foresights[usage].calls_to_come(usage.calls) * usage.call_seconds
         head_start = self._beside.head_start_for(usage)
@@ -96,11 +109,13 @@ class MissingPlans:
             use = filing.untuned(usage).use
         return self._patience.after_calls(use, to_come, usage.donor, head_start)
 
-    def _replace_the_placeholder(self, usage: Usage) -> None:
-        with self._swapping:
-            if usage not in self.made:
-                self._watch(stock := usage.compilation.without_a_plan(), usage)
-                usage.executable = stock
+    def _first_patience(self, usage: Usage) -> float:
+        if not (usage.will_wait and usage.donor):
+            return 0.0
+        call_seconds = expected_call_seconds(usage.donor, usage.compilation.outline, usage.arguments)
+        return self._patience.before_a_first_call(
+            usage.donor, call_seconds, self._beside.head_start_for(usage)
+        )
 
     def _job(self, usage: Usage) -> Job | None:
         """None if it needs none: another process may have made its plan meanwhile."""

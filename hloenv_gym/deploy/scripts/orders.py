@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import os
 import pickle
@@ -18,14 +17,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hloenv_gym.measure import cores
 from hloenv_gym.package import FOLDER
 
 if TYPE_CHECKING:
     from hloenv_gym.deploy.record import Record
     from hloenv_gym.deploy.scripts.jobs import Job
 
-IDLE_LOCK = "beside-a-run"  # a machine makes one plan at a time that nobody waits for
 FOR_ONE_PLAN = 600  # seconds beyond a search's usual limits
 _JOBS, _GIVE_WAY, _LINGER = b"jobs", b"give way", b"linger "
 _POLL_SECONDS = 0.2
@@ -95,10 +92,10 @@ class Tuner:
         give_way(self.pid)
         self._order(_GIVE_WAY)
 
-    def linger(self, seconds: int) -> None:
-        """It ends when its jobs are done, or after so long."""
+    def linger(self, seconds: int, lock: int | None) -> None:
+        """It ends when its jobs are done, or after so long, and holds the lock until then."""
         self.give_way()
-        self._order(b"%b%d" % (_LINGER, seconds))
+        self._order(b"%b%f" % (_LINGER, time.monotonic() + seconds), *([] if lock is None else [lock]))
         self._orders.close()
         _lingering.append(self._process)
 
@@ -129,7 +126,7 @@ class Orders:
     def __init__(self, parent: int, worker: Callable[[], int | None]) -> None:
         self._parent, self._worker = parent, worker
         self._batches: queue.SimpleQueue[int | None] = queue.SimpleQueue()
-        self._end, self._gives_way, self._locks = math.inf, False, contextlib.ExitStack()
+        self._end, self._gives_way = math.inf, False
         threading.Thread(target=self._follow, daemon=True).start()
 
     def __iter__(self) -> Iterator[list[Job]]:
@@ -158,10 +155,8 @@ class Orders:
         if order == _JOBS:
             self._batches.put(files[0])
         elif order.startswith(_LINGER):
-            self._end = time.monotonic() + int(order.removeprefix(_LINGER))
+            self._end = float(order.removeprefix(_LINGER))  # the clock is the same in every process
             self._batches.put(None)
-            hold = functools.partial(self._locks.enter_context, cores.lock(IDLE_LOCK))
-            threading.Thread(target=hold, daemon=True).start()  # once the program has let go of it
 
 
 def give_way(pid: int) -> None:

@@ -53,6 +53,10 @@ class ScriptSubject(Subject):
     def runs(self, plan: Finished) -> tuple[Module, Run, Run]:
         return parse_module(self._rebuilt.text), self._rebuilt.stock.compute, self.planned(plan)[1].compute
 
+    def deployed(self, plan: Finished) -> Run:
+        """Without the compile of XLA's own."""
+        return self.planned(plan)[1].compute
+
     def timers(self, plan: Finished, inputs: Arrays) -> tuple[Timer, Timer]:
         return self._rebuilt.stock.timers_with(self.planned(plan)[1], inputs)
 

@@ -63,7 +63,7 @@ def arrive_in_child(tune: float | None, plans: str, linger: bool | None, ledger:
     if is_quick:
         interpreter.quicken()
     disable()
-    run = Run(tune, plans, None, "time", quiet=True, linger=linger)
+    run = Run(tune, plans, None, "time", quiet=False, linger=linger)
     run.report_to(ledger)
     run.start()
 
@@ -78,7 +78,11 @@ def _reach_forks() -> None:
         for run in _enabled:
             run.go_on_in_fork()
 
-    os.register_at_fork(before=_handover, after_in_child=go_on)
+    def prepare() -> None:
+        for run in _enabled:
+            run.prepare_to_fork()
+
+    os.register_at_fork(before=prepare, after_in_child=go_on)
 
 
 class Run:
@@ -100,6 +104,7 @@ class Run:
             raise InvalidInput("an agent or an objective needs a budget to tune with")
         if linger and tune is not None:
             raise InvalidInput("a budget to tune with is time that you wait, so nothing is left to linger")
+        linger = False if quiet and linger is None else linger  # nobody would be told of the process
         self._lingers, self._ledger, self._is_child = linger, Ledger(), False
         self._is_tuning, self._store = tune is not None, Store(plans)
         self._directory = os.getcwd()
@@ -161,6 +166,11 @@ class Run:
     def _needs(self, job: Job) -> bool:
         """Whether it may be done after the program has ended."""
         return self._is_tuning or job.may_linger(self._lingers)
+
+    def prepare_to_fork(self) -> None:
+        """A program that forks may wait for all of its children."""
+        self.handover()
+        self._standby.end()
 
     def go_on_in_fork(self) -> None:
         self._standby = type(self._standby)(self._directory)
@@ -228,6 +238,8 @@ class Run:
             lines = [time_line(seconds, phases, children, spared), *self._after(accounts, seconds)]
             if not self._request.quiet:
                 say("\n".join(lines))
+        elif self._edits and not has_failed:
+            self._edits.note(has_plans=False)
 
     def _after(self, accounts: list[Account], seconds: float) -> list[str]:
         """Does what is left to do for the next run, and gives the closing lines about the functions."""
@@ -250,7 +262,8 @@ class Run:
         else:
             found = {job.untuned.key: record for job, record in zip(due, done(due, self._directory))}
             lingering = linger(hot, self._unfinished, self._lingers, self._directory)
-            lines, self._unfinished = account_lines(shown, seconds, found, lingering=lingering), None
+            self._unfinished = None if lingering else self._unfinished
+            lines = account_lines(shown, seconds, found, lingering=lingering)
         known = [each.built or (each.job.donor if each.job else None) for each in accounts]
         if self._edits:
             self._edits.note(any(map(is_worth_a_wait, filter(None, [*known, *found.values()]))))

@@ -72,7 +72,7 @@ def _results(jobs: Sequence[Job], device: Device, stopping: threading.Event) -> 
         if known:
             yield known, ""
             continue
-        keep_constants(job.untuned)
+        keep_constants(job.untuned, job.arguments)
         structure = job.untuned.outline and job.untuned.outline.structure
         job = replace(job, donor=leads.get(structure, job.donor)) if job.follows else job
         request = job.request and _share_of(job.request, jobs[number:], is_first=not number)

@@ -54,7 +54,8 @@ class Usage:
     saved: float = 0.0
     calls: int = 0
     expected: tuple[float, int] = 0.0, 0  # the seconds of a call and their number, before one has ended
-    patience: float = 0.0  # for a plan, before the first call
+    will_wait: bool = False  # for a plan, before the first call, unless its arguments say otherwise
+    has_a_placeholder: bool = False  # as `executable`, which must not run
     waited: float = 0.0
     turns: float = _FIRST_TURNS
     arguments: tuple[np.ndarray, ...] | None = None
@@ -115,14 +116,16 @@ class Usage:
         return self.keeps_arguments and self.arguments is None and bool(is_due)
 
     def starts(self, arguments: tuple[np.ndarray, ...] | None) -> None:
-        if arguments is not None and not (self.is_thorough or self.calls):
-            if self.donor:
-                self.arguments = arguments
-            self._alarm = threading.Timer(_LONG_CALL, self._runs_on, [arguments])
+        is_the_first = not (self.is_thorough or self.calls)
+        if arguments is not None and is_the_first and self.donor:
+            self.arguments = arguments
+        self.turns += 1  # if the wait is interrupted, the next call comes by here too
         self.hold(self)
-        if self._alarm and not self._alarm.ident:
+        self.turns -= 1
+        if arguments is not None and is_the_first and self.keeps_arguments:
+            self._alarm = alarm = threading.Timer(_LONG_CALL, self._runs_on, [arguments])
             with contextlib.suppress(RuntimeError):  # none starts while Python exits
-                self._alarm.start()
+                alarm.start()
 
     def _runs_on(self, arguments: tuple[np.ndarray, ...]) -> None:
         if self.keeps_arguments and not self.calls:
