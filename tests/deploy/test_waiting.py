@@ -18,6 +18,8 @@ import tqdm
 
 import hloenv_gym
 from hloenv_gym.deploy.scripts import beside, orders, patience
+from hloenv_gym.deploy.scripts import usage as usage_module
+from hloenv_gym.deploy.scripts.accounts import Account, functions_of
 from hloenv_gym.deploy.scripts.constants import keep_constants
 from hloenv_gym.deploy.scripts.edits import Edits
 from hloenv_gym.deploy.scripts.foresight import Foresight
@@ -254,6 +256,33 @@ def test_a_check_at_full_length_overrules_one_on_the_first_trips(tuned):
     }
     assert failed["mismatch"].refutes(provisional)
     assert not failed["timeout"].refutes(provisional) and not failed["mismatch"].refutes(record)
+
+
+def test_a_program_that_was_compiled_twice_has_the_plan_that_either_compile_got(tuned):
+    [record] = records(tuned)
+    without = Account(record, 1, 0.5, 0, 0, False, False, None, None, "", "", job="one")
+    planned = Account(record, 9, 0.1, 2, 1, True, False, record, None, "", "in use")
+    [[account]] = functions_of([planned, without])
+    assert (account.built, account.note, account.calls, account.has_run_a_plan) == (
+        record,
+        "in use",
+        10,
+        True,
+    )
+
+
+def test_calls_that_follow_each_other_within_microseconds_are_no_longer_counted(monkeypatch):
+    def is_dropped(seconds_apart):
+        clock = itertools.count(0, seconds_apart)
+        monkeypatch.setattr(usage_module, "time", SimpleNamespace(perf_counter=lambda: now))
+        usage, now = Usage(None, None, lambda _: None, lambda _: None, turns=0), 0.0
+        usage.ran(None, 1e-4, None)
+        while not usage.turns:
+            now = next(clock)
+            usage.count()
+        return usage.is_tiny
+
+    assert is_dropped(2e-5) and not is_dropped(2e-4)
 
 
 def test_an_edit_is_noticed_as_a_run_starts(tmp_path, monkeypatch):

@@ -45,7 +45,9 @@ def functions_of(accounts: Iterable[Account]) -> list[Function]:
         if (first := programs.setdefault(each.untuned.key, each)) is not each:
             names = "calls", "seconds", "saved", "waited"
             sums = {name: getattr(first, name) + getattr(each, name) for name in names}
-            programs[each.untuned.key] = replace(first, **sums)
+            of_a_plan = "built", "note", "has_run_a_plan"  # which may have reached only one of its compiles
+            either = {name: getattr(first, name) or getattr(each, name) for name in of_a_plan}
+            programs[each.untuned.key] = replace(first, **sums, **either)
     functions: dict[object, Function] = {}
     for each in sorted(programs.values(), key=lambda each: -each.stock_seconds):
         record = each.untuned

@@ -25,7 +25,9 @@ _LONG_CALL = 0.4  # seconds, after which a first call that is still running coun
 _FIRST_TURNS, _TURNS = 2, 4
 _IN_FLIGHT = 32  # calls that JAX may have started and not finished
 _GROWTH = 4  # of a function's time, from one look at it to the next
+_NEWS = 1.02  # the growth after which it is told of again, since telling takes as long as a short call
 _TINY_SECONDS, _TINY_CALLS = 50e-6, 100  # such a call is mostly dispatch, which no plan shortens
+_TOO_SHORT = "its calls are so short that counting them stopped"
 _SMALL_BYTES = 2**16
 _MOST_BYTES = 2**28  # of arguments in a run that is not tuned, which their copies would slow down
 _MOST_FIRST_BYTES = 2**24  # of those of a first call, before anything says that it is hot
@@ -36,7 +38,7 @@ _SLOWER = 1.1  # than XLA's calls, for a plan to be taken out again
 class Usage:
     compilation: Compilation
     caller: Caller
-    tell: Callable[[Usage], None]  # gets it after each call, once it has run for a while
+    tell: Callable[[Usage], None]  # gets it now and then, once it has run for a while
     hold: Callable[[Usage], None]  # gets it before each timed call, and may wait for a plan
     executable: Any = None
     key: Key | None = None  # None until the store is asked, which takes a hash of the program
@@ -65,13 +67,15 @@ class Usage:
     _usual: float = 0.0  # seconds of a call, as last seen
     _samples: list[float] = field(default_factory=list)
     _next_look: float = HOT_SECONDS
+    _next_news: float = LEAST_SECONDS
     _alarm: threading.Timer | None = None
     _on_trial: tuple[Any, float, Callable[[], None]] | None = None  # XLA's executable, its `_usual`
 
     @property
     def is_tiny(self) -> bool:
         is_known = self.calls >= _TINY_CALLS if self.is_thorough else not self.turns
-        return is_known and self._fastest < _TINY_SECONDS and self.seconds < LEAST_SECONDS
+        is_tiny = is_known and self._fastest < _TINY_SECONDS and self.seconds < LEAST_SECONDS
+        return is_tiny or self.note == _TOO_SHORT
 
     @property
     def most_bytes(self) -> float:
@@ -140,7 +144,7 @@ class Usage:
             is_small = self.is_thorough and sum(each.nbytes for each in arguments) <= _SMALL_BYTES
             least = LEAST_SECONDS / 2 if self.is_thorough else HOT_SECONDS
             if is_small or self.awaits_its_plan or self.seconds + seconds >= least:
-                self.arguments = arguments
+                self.arguments, self._next_news = arguments, LEAST_SECONDS
         if executable is self.executable:
             self._began = min(self._began, time.perf_counter() - seconds)
             self.is_urgent, self._fastest = False, min(self._fastest, seconds)
@@ -185,7 +189,11 @@ class Usage:
         self.calls += 1
         self.seconds += seconds
         self.saved += seconds * (speedup - 1)
-        if self.seconds >= LEAST_SECONDS:
+        if self.seconds >= self._next_news:
+            self._next_news = _NEWS * self.seconds
             if self.seconds >= self._next_look and not self.turns:
                 self._next_look, self._samples, self.turns = _GROWTH * self.seconds, [], _TURNS
+                is_open = not (self.note or self.built) and self.calls > _TINY_CALLS
+                if is_open and time.perf_counter() - self._began < _TINY_SECONDS * self.calls:
+                    self.note = _TOO_SHORT  # counting would slow it down by a tenth
             self.tell(self)
