@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hloenv_gym.deploy.example import Example
 from hloenv_gym.deploy.messages import outcome
-from hloenv_gym.deploy.record import Record
+from hloenv_gym.deploy.record import FIRST_TRIPS, Record
 from hloenv_gym.deploy.report import facts_of
 from hloenv_gym.deploy.store import Store
 from hloenv_gym.errors import InvalidInput
@@ -88,9 +88,11 @@ def _described(store: Store, id: str) -> str:
     facts = [("function", _title(record)), ("speed-up", outcome(record))]
     if measured and measured.reference_ns:
         times = f"{duration(measured.reference_ns)} -> {duration(measured.plan_ns)}"
-        facts.append(("one call", f"{times} ({interval(measured.speedup_low, measured.speedup_high)})"))
+        timed = "first trips" if FIRST_TRIPS in report.reason else "one call"
+        facts.append((timed, f"{times} ({interval(measured.speedup_low, measured.speedup_high)})"))
     after = f" -> about {use.seconds / report.speedup:.2f} s" * report.tuned
-    facts.append(("all calls", f"{use.seconds:.2f} s{after}; they were {use.share:.0%} of the run"))
+    share = f"; they were {use.share:.0%} of the run" * bool(use.share)
+    facts.append(("all calls", f"{use.seconds:.2f} s{after}{share}"))
     facts += [] if record.details else facts_of(report)
     if places := list(dict.fromkeys(line for change in report.changes for line in change.lines)):
         facts.append(

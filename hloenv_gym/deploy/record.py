@@ -24,6 +24,7 @@ from hloenv_gym.package import this_code
 from hloenv_gym.storage import check_format, read_json
 
 FORMAT, VERSION = "hloenv-gym tuned plan", 3
+FIRST_TRIPS = "checked and timed on its first trips"  # among the reasons of such a report
 _PLAIN_FIELDS = ("plan", "fingerprint", "is_shortened", "repair", "code")
 
 

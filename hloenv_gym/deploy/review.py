@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from hloenv_gym.deploy.device import Device
-from hloenv_gym.deploy.record import Record
+from hloenv_gym.deploy.record import FIRST_TRIPS, Record
 from hloenv_gym.deploy.report import Report, describe_speed
 from hloenv_gym.deploy.request import Request
 from hloenv_gym.deploy.wait import COLD_SECONDS, SHORTEST_TIMING, Wait
@@ -190,7 +190,7 @@ class Review:
             is_adopted, reason = False, f"no clear win: the plan ran at {describe_speed(measured)}"
         if not is_adopted:
             return record.rejected(reason, measurement=measured)
-        reason = "; ".join(filter(None, [reason, "checked and timed on its first trips"]))
+        reason = "; ".join(filter(None, [reason, FIRST_TRIPS]))
         return replace(record, report=replace(record.report, reason=reason, measurement=measured))
 
 

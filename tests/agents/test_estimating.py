@@ -69,6 +69,7 @@ def test_variants_of_a_module_are_timed_against_it(measurer):
     assert speedup > 0
 
 
+@pytest.mark.slow
 def test_a_refitted_model_replaces_the_shipped_one(measurer, tmp_path, monkeypatch):
     monkeypatch.setenv("HLOENV_GYM_CACHE", str(tmp_path))
     (tmp_path / "rows.hlo").write_text(source_of(normalised_rows, (64, 128)).text)

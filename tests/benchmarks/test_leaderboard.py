@@ -284,6 +284,7 @@ def test_policies_of_one_method_are_the_seeds_of_one_row(folder):
     assert [(each["seed"], each["status"]) for each in results] == [(seed, "ok") for seed in (0, 1, 2, 0, 1)]
 
 
+@pytest.mark.slow
 def test_a_change_to_an_agent_its_helper_or_its_weights_is_scored_afresh(folder):
     def result_after(name, text):
         Path(name).write_text(text)

@@ -23,6 +23,7 @@ def test_a_difference_is_relative_to_its_line(found, expected):
     assert whole_scripts.difference([[10, 0]], found) == expected
 
 
+@pytest.mark.slow
 def test_a_script_gets_every_column_and_is_not_run_again_on_resuming(tmp_path, monkeypatch, capsys):
     (tmp_path / "tiny.py").write_text(TINY)
     monkeypatch.setattr(whole_scripts, "FOLDER", tmp_path)

@@ -161,6 +161,7 @@ def test_a_plan_is_for_exactly_its_program_and_settings(plans, monkeypatch, caps
     assert "ran with plans" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_plan_with_options_for_xlas_own_fusion(python, tmp_path):
     (tmp_path / "with_options.py").write_text(
         "from hloenv_gym.fusion.policies import pick_first\n"

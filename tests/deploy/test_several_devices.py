@@ -32,12 +32,14 @@ def runs(python, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", TUNED)
+@pytest.mark.slow
 def test_the_plan_is_in_the_executable(runs, name):
     stock, planned = (results[name] for results, _ in runs)
     assert planned["is_native"] and planned["memory"] < stock["memory"]
 
 
 @pytest.mark.parametrize("name", [*TUNED, "by columns", "on both"])
+@pytest.mark.slow
 def test_values_and_shardings_are_plain_jax_s(runs, name):
     stock, planned = (results[name] for results, _ in runs)
     assert planned["shardings"] == stock["shardings"]
@@ -60,6 +62,7 @@ def test_another_sharding_is_another_program(python):
     assert done.stdout == "3;its number of devices went from 1 to 2;its sharding changed\n", done.stderr
 
 
+@pytest.mark.slow
 def test_each_device_calls_back(runs):
     assert [heard for _, heard in runs] == [{0, 1}, {0, 1}]
 

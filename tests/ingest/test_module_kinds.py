@@ -196,6 +196,7 @@ def test_generated_inputs_avoid_a_style_on_which_rounding_moves_the_outputs():
     assert first_input(swings_on_negatives).min() > 0 > first_input(jnp.sin).min()
 
 
+@pytest.mark.slow
 def test_a_loop_that_depends_on_inputs_times_out_and_runs_on_the_users_own(measured):
     assert measured(COUNTDOWN, (np.float32(40),)).status == "ok"
     with Measurer(Settings(timeout=3)) as impatient:

@@ -27,7 +27,6 @@ FOR_ONE_PLAN = 600  # seconds beyond a search's usual limits
 _JOBS, _GIVE_WAY, _LINGER = b"jobs", b"give way", b"linger "
 _POLL_SECONDS = 0.2
 _WITHOUT_ORDERS = 60  # seconds, after which it gives its memory back
-_lingering: list[subprocess.Popen[bytes]] = []  # one that is dropped while it runs would warn
 
 
 class Tuner:
@@ -97,7 +96,7 @@ class Tuner:
         self.give_way()
         self._order(b"%b%f" % (_LINGER, time.monotonic() + seconds), *([] if lock is None else [lock]))
         self._orders.close()
-        _lingering.append(self._process)
+        self._process.returncode = 0  # or Python would warn that it is still running
 
     def has_news(self, seconds: float) -> bool:
         return self._results.poll(seconds)
