@@ -285,6 +285,16 @@ def test_calls_that_follow_each_other_within_microseconds_are_no_longer_counted(
     assert is_dropped(2e-5) and not is_dropped(2e-4)
 
 
+def test_a_carried_plan_is_checked_on_a_later_call_than_the_first_if_there_is_one(tuned):
+    usage = Usage(SimpleNamespace(is_small=False), None, lambda _: None, lambda _: None, keeps_arguments=True)
+    usage.donor = records(tuned)[0]
+    while not (usage.calls and usage.is_hot):
+        arguments = (np.array(usage.calls),) if usage.wants_arguments() else None
+        usage.starts(arguments)
+        usage.ran(None, 0.03, arguments)
+    assert usage.arguments == (4,)
+
+
 def test_an_edit_is_noticed_as_a_run_starts(tmp_path, monkeypatch):
     (script := tmp_path / "script.py").touch()
     monkeypatch.setattr(sys, "argv", [str(script)])

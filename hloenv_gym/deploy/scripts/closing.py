@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from hloenv_gym.deploy.messages import outcome
-from hloenv_gym.deploy.record import Key, Record
+from hloenv_gym.deploy.record import FIRST_TRIPS, Key, Record
 from hloenv_gym.deploy.scripts.accounts import Account, Function
 from hloenv_gym.deploy.scripts.jobs import least_seconds
 from hloenv_gym.wording import table
@@ -41,7 +41,10 @@ def account_lines(
     accounts = [each for function in functions for each in function]
     if any(each.has_run_a_plan for each in accounts):
         saved = sum(each.saved - each.waited for each in accounts)
-        lines.append(f"ran with plans, which {'saved' if saved >= 0 else 'cost'} about {abs(saved):.2f} s")
+        used = [each.built for each in accounts if each.has_run_a_plan and each.built]
+        basis = ", going by their first trips" * any(FIRST_TRIPS in each.report.reason for each in used)
+        effect = "saved" if saved >= 0 else "cost"
+        lines.append(f"ran with plans, which {effect} about {abs(saved):.2f} s{basis}")
     records = [(each, record) for each in accounts if (record := _record(each, found))]
     if waited is not None:
         lines.append(_payoff(records, seconds, waited))

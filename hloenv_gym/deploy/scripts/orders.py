@@ -128,6 +128,11 @@ class Orders:
         self._end, self._gives_way = math.inf, False
         threading.Thread(target=self._follow, daemon=True).start()
 
+    @property
+    def are_over(self) -> bool:
+        """Whether it has been left to linger."""
+        return self._end < math.inf
+
     def __iter__(self) -> Iterator[list[Job]]:
         with contextlib.suppress(queue.Empty):
             while (descriptor := self._batches.get(timeout=_WITHOUT_ORDERS)) is not None:

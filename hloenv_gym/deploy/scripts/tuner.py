@@ -53,8 +53,9 @@ def main() -> None:
                 jax.config.update(name, value)
             device.follow_jax_config()
             for result in _results(jobs, device, stopping):
-                with contextlib.suppress(OSError):  # nobody listens to one that lingers
-                    transport.tell(results, result)
+                with contextlib.suppress(OSError):  # the program may end at this very moment
+                    if not orders.are_over:  # or the pipe would fill up
+                        transport.tell(results, result)
                 if stopping.is_set():
                     return
 

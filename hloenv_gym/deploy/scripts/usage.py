@@ -68,6 +68,7 @@ class Usage:
     _samples: list[float] = field(default_factory=list)
     _next_look: float = HOT_SECONDS
     _next_news: float = LEAST_SECONDS
+    _has_the_first: bool = False  # as `arguments`
     _alarm: threading.Timer | None = None
     _on_trial: tuple[Any, float, Callable[[], None]] | None = None  # XLA's executable, its `_usual`
 
@@ -85,11 +86,9 @@ class Usage:
     @property
     def stock_use(self) -> tuple[float, int]:
         """Its seconds under XLA's plan, and its calls."""
-        return (
-            (self.seconds + self.saved, self.calls)
-            if self.calls
-            else (math.prod(self.expected), self.expected[1])
-        )
+        if self.calls:
+            return self.seconds + self.saved, self.calls
+        return math.prod(self.expected), self.expected[1]
 
     @property
     def call_seconds(self) -> float:
@@ -97,8 +96,13 @@ class Usage:
         return min(self._samples, default=self._usual)
 
     @property
+    def _lacks_arguments(self) -> bool:
+        """Those of a first call, with its zeros, serve only as long as it is the only one."""
+        return self.arguments is None or (self._has_the_first and self.calls > 1 and not self.note)
+
+    @property
     def is_hot(self) -> bool:
-        return self.arguments is not None and self.stock_use[0] >= HOT_SECONDS
+        return not self._lacks_arguments and self.stock_use[0] >= HOT_SECONDS
 
     @property
     def is_slight(self) -> bool:
@@ -114,15 +118,13 @@ class Usage:
         if self.is_thorough:
             is_missing = self.arguments is None and self.seconds >= LEAST_SECONDS
             return self.keeps_arguments and (is_missing or (self.calls + 1).bit_count() == 1)
-        is_due = self.seconds >= HOT_SECONDS or (
-            not self.calls and (self.donor or not self.compilation.is_small)
-        )
-        return self.keeps_arguments and self.arguments is None and bool(is_due)
+        may_be_long = not self.calls and bool(self.donor or not self.compilation.is_small)
+        return self.keeps_arguments and self._lacks_arguments and (may_be_long or self.seconds >= HOT_SECONDS)
 
     def starts(self, arguments: tuple[np.ndarray, ...] | None) -> None:
         is_the_first = not (self.is_thorough or self.calls)
         if arguments is not None and is_the_first and self.donor:
-            self.arguments = arguments
+            self.arguments, self._has_the_first = arguments, True
         self.turns += 1  # if the wait is interrupted, the next call comes by here too
         self.hold(self)
         self.turns -= 1
@@ -144,7 +146,7 @@ class Usage:
             is_small = self.is_thorough and sum(each.nbytes for each in arguments) <= _SMALL_BYTES
             least = LEAST_SECONDS / 2 if self.is_thorough else HOT_SECONDS
             if is_small or self.awaits_its_plan or self.seconds + seconds >= least:
-                self.arguments, self._next_news = arguments, LEAST_SECONDS
+                self.arguments, self._has_the_first, self._next_news = arguments, False, LEAST_SECONDS
         if executable is self.executable:
             self._began = min(self._began, time.perf_counter() - seconds)
             self.is_urgent, self._fastest = False, min(self._fastest, seconds)
