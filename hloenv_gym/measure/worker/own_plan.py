@@ -48,14 +48,13 @@ class OwnPlan:
         check_memory_to_measure(sizes["argument"], sizes["output"], sizes["temp"], settings.memory_gb)
 
     def open_meanwhile(self) -> None:
-        """Begin `opened` on another core, if the check will need it."""
+        """Begin `opened` on another core if the check needs it. A second time could overlap a timing."""
         if not self._opening and hides_branches(self.executable.module):
             self._opening = ThreadPoolExecutor(1).submit(self._opened)
 
     def opened(self) -> Executable:
         """With no loop as one kernel. It only shows which branches run."""
-        opening, self._opening = self._opening, None
-        return opening.result() if opening else self._opened()
+        return self._opening.result() if self._opening else self._opened()
 
     def _opened(self) -> Executable:
         flags = {**WholeLoops().options(NEVER), "xla_backend_optimization_level": NEVER_TIMED}
