@@ -4,20 +4,16 @@ Its plan is passed on, so they lie apart.
 """
 
 import contextlib
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from hloenv_gym import caches
 from hloenv_gym.deploy.record import Record
 from hloenv_gym.errors import InvalidInput
 from hloenv_gym.hlo.hashing import checksum
 from hloenv_gym.hlo.outline import Outline
+from hloenv_gym.measure.differences import Arrays
 from hloenv_gym.storage import cache_directory
-
-Arrays = Sequence[np.ndarray]
 
 
 def keep_constants(record: Record, arguments: Arrays | None) -> None:

@@ -47,8 +47,11 @@ def untuned(usage: Usage) -> Record:
 
 
 def job(store: Store, usage: Usage, donor: Record | None) -> Job:
-    record, compilation = untuned(usage), usage.compilation
-    key = asdict(record.key)
+    return _job(store, usage, donor, untuned(usage))
+
+
+def _job(store: Store, usage: Usage, donor: Record | None, record: Record) -> Job:
+    compilation, key = usage.compilation, asdict(record.key)
     path = store.of_key(compilation.name, key)
     return Job(
         record,
@@ -78,7 +81,7 @@ def account(store: Store, usage: Usage) -> Account:
         obstacle,
         kin.changes(store, record, donor) if is_new or donor else "",
         usage.note,
-        None if obstacle or usage.arguments is None else job(store, usage, donor),
+        None if obstacle or usage.arguments is None else _job(store, usage, donor, record),
     )
 
 

@@ -22,7 +22,8 @@ from hloenv_gym.hlo.trip_limit import LONG_SECONDS
 _COMPILES, _BESIDE_COMPILES, _LONG_CALLS = 3.0, 2.0, 2  # what one plan takes, with a worker that has started
 SPARE_RUNS = 4  # a sampler's or an adaptive solver's outputs differ, and so many runs may show why
 _MOST_CALLS = 40  # that the check and timing of one plan take
-_WORTH_LINGERING, _UNASKED_SECONDS = 1.0, 120  # seconds of a function, and of the lingering
+_WORTH_LINGERING = 1.0  # seconds of a function
+_UNASKED_SECONDS, _ASKED_SECONDS = 120, 600  # of lingering
 _POLL_SECONDS = 0.25
 
 
@@ -81,7 +82,7 @@ def least_seconds(compile_seconds: float, call_seconds: float) -> float:
 
 
 def lingering_seconds(is_asked: bool | None) -> int:
-    return FOR_ONE_PLAN if is_asked else _UNASKED_SECONDS
+    return _ASKED_SECONDS if is_asked else _UNASKED_SECONDS
 
 
 def done(

@@ -148,7 +148,7 @@ class Orders:
             try:
                 self._take(*socket.recv_fds(orders, 64, 1)[:2])
             except OSError:
-                if is_orphan and self._end == math.inf:
+                if is_orphan and not self.are_over:
                     break
             if self._gives_way and (worker := self._worker()) and worker != lowered:
                 give_way(lowered := worker)

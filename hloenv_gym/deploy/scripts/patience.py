@@ -5,8 +5,9 @@ import time
 from collections.abc import Sequence
 
 from hloenv_gym.deploy.record import Record, Use
-from hloenv_gym.deploy.scripts.constants import Arrays, kept_scalars, scalars_of, with_constants
+from hloenv_gym.deploy.scripts.constants import kept_scalars, scalars_of, with_constants
 from hloenv_gym.hlo.outline import Outline
+from hloenv_gym.measure.differences import Arrays
 
 _SHARE_TO_RISK = 0.035  # of the run; watching it takes the rest of 5%
 _TO_START = 2.0  # seconds, of a tuner and its worker

@@ -35,8 +35,9 @@ class Standby:
 
     def take(self) -> Tuner | None:
         """It keeps its right of way until `end`."""
-        tuner = self._tuner if self.is_started else None
-        self._tuner = None if tuner else self._tuner
+        if not self.is_started:
+            return None
+        tuner, self._tuner = self._tuner, None
         return tuner
 
     def end(self) -> None:

@@ -169,7 +169,7 @@ class Run:
 
     def prepare_to_fork(self) -> None:
         """A program that forks may wait for all of its children."""
-        self.handover()
+        self.handover()  # which makes the ledger's folder, for both to share
         self._standby.end()
 
     def go_on_in_fork(self) -> None:
@@ -184,12 +184,12 @@ class Run:
         _enabled.remove(self)
         atexit.unregister(self._at_exit)
         self._phases.close()
-        if not self._interceptor:
-            self._standby.end()
         if self._interceptor:
             self._unfinished = self._interceptor.close()
             if self._interceptor.has_applied and not is_exiting:
                 sys.modules["jax"].clear_caches()
+        else:
+            self._standby.end()
         try:
             is_interrupted = failure and issubclass(failure, KeyboardInterrupt)
             if not (self._is_child or is_interrupted):

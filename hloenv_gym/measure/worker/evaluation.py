@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ import numpy as np
 from hloenv_gym.errors import InvalidInput, Unsupported
 from hloenv_gym.hlo.text import parse_module
 from hloenv_gym.measure.check import OutputCheck
+from hloenv_gym.measure.differences import Arrays
 from hloenv_gym.measure.records import Settings
 from hloenv_gym.xla.backend import Backend, first_line
 from hloenv_gym.xla.convert import proto_to_text, to_proto
@@ -19,7 +20,6 @@ from hloenv_gym.xla.inputs import STYLES, InputMaker
 
 # A module's text, and whether it is a plan to compile exactly, as opposed to input for XLA's pipeline.
 Program = tuple[str, bool]
-Arrays = Sequence[np.ndarray]
 
 
 def evaluate_in_worker(

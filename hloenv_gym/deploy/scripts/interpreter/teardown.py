@@ -9,13 +9,12 @@ import contextlib
 import functools
 import gc
 import io
-import os
 import sys
 from collections.abc import Iterator
 from types import GeneratorType, ModuleType
 from typing import Any
 
-from hloenv_gym.package import FOLDER
+from hloenv_gym.deploy.scripts.callers import is_the_user_s
 
 _JAX = {"jax", "jaxlib"}
 # Their finalisers only free memory and close descriptors, as the end of the process does.
@@ -23,7 +22,6 @@ _ONLY_FREEING = ("jax.", "jaxlib.", "llvmlite.", "subprocess.", "multiprocessing
 # Their compiled types hold memory and nothing else. Files have finalisers, and are seen by those.
 _INERT = {*_JAX, "nanobind", "ml_dtypes", "numpy", "pandas", "scipy", *sys.stdlib_module_names}
 _INERT -= {"sqlite3", "_sqlite3", "_dbm", "_gdbm"}
-_LIBRARIES = (f"{FOLDER}{os.sep}", f"{os.path.dirname(os.__file__)}{os.sep}", "<frozen")
 _MOST_HELD = 100_000  # objects; a longer look costs what it could save
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 
@@ -55,7 +53,7 @@ def _is_finalised(kind: type) -> bool:
 def _has_work_left(thing: Any) -> bool:
     kind = type(thing)
     if kind is GeneratorType:
-        return thing.gi_suspended and not _is_library(thing.gi_code.co_filename)
+        return thing.gi_suspended and is_the_user_s(thing.gi_code.co_filename)
     if kind in (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO):
         return not (thing.closed or any(thing is each for each in _standard_streams()))
     if issubclass(kind, type):
@@ -100,11 +98,7 @@ def _is_opaque(kind: type) -> bool:
 
 def _is_the_programs(space: dict[str, Any]) -> bool:
     path = space.get("__file__")
-    return space.get("__name__") == "__main__" or (isinstance(path, str) and not _is_library(path))
-
-
-def _is_library(path: str) -> bool:
-    return path.startswith(_LIBRARIES) or f"-packages{os.sep}" in path
+    return space.get("__name__") == "__main__" or (isinstance(path, str) and is_the_user_s(path))
 
 
 def _package(kind: type) -> str:
